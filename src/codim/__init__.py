@@ -1,0 +1,5 @@
+"""The geometry of adversarial examples. Public names load on first use, so `import codim` is instant."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

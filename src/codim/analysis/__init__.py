@@ -1,0 +1,1 @@
+"""Measurements, each ending in a tidy table."""

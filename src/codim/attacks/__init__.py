@@ -1,0 +1,1 @@
+"""Attacks: functions from a model and labelled points to perturbed points."""

@@ -1,0 +1,1 @@
+"""Exact robustness radii and certified bounds."""

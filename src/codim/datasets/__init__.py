@@ -1,0 +1,1 @@
+"""Labelled training and test points."""

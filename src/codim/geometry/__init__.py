@@ -1,0 +1,1 @@
+"""Norms, manifolds, neighbour search and the theorems. Imports nothing else of codim, and never torch."""

@@ -1,0 +1,148 @@
+"""The paper's two-class manifolds (sections 4 and 8.1), in any dimension and codimension."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from codim.geometry.norms import NormLike, as_norm
+
+Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
+
+
+class Manifold(ABC):
+    """Two class manifolds of dimension k in R^d, where d = k + codim."""
+
+    def __init__(self, dimension: int, codim: int) -> None:
+        for name, value in (("dimension", dimension), ("codim", codim)):
+            if value < 1 or value != int(value):
+                raise ValueError(f"{name} must be a whole number of at least 1, not {value}")
+        self.dimension = int(dimension)
+        self.codim = int(codim)
+        self.ambient_dimension = self.dimension + self.codim
+
+    @abstractmethod
+    def reach(self, norm: NormLike = 2) -> float:
+        """The distance from the classes to their decision axis, both in `norm` (section 3)."""
+
+    @abstractmethod
+    def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
+        """Uniform random points (2·per_class, d) and their labels, class 0 first."""
+
+    @abstractmethod
+    def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
+        """Each vector's projection onto the tangent space at its point."""
+
+    def normal_part(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
+        """The projections of `vectors` (n, d) onto the normal spaces at the points `x` (n, d)."""
+        x, vectors = np.broadcast_arrays(np.asarray(x, float), np.asarray(vectors, float))
+        if x.shape[-1] != self.ambient_dimension:
+            raise ValueError(f"points have {x.shape[-1]} coordinates, not {self.ambient_dimension}")
+        return vectors - self._tangent_part(x, vectors)
+
+    def normal_space(self, point: ArrayLike) -> NDArray:
+        """An orthonormal basis (codim, d) of the normal space at one point (d,)."""
+        projector = self.normal_part(point, np.eye(self.ambient_dimension))
+        return np.linalg.eigh(projector).eigenvectors[:, -self.codim :].T
+
+    def angle_to_normal_space(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
+        """Angles (n,) in degrees, from 0 to 90 (section 8.2). A zero vector has none: NaN."""
+        normal = self.normal_part(x, vectors)
+        along = np.linalg.norm(np.asarray(vectors) - normal, axis=-1)
+        across = np.linalg.norm(normal, axis=-1)
+        return np.where(along + across > 0, np.degrees(np.arctan2(along, across)), np.nan)
+
+    def _embed(self, first: NDArray, second: NDArray) -> Labelled:
+        """Pad the two classes' leading coordinates with zeros."""
+        x = np.zeros((len(first) + len(second), self.ambient_dimension), np.float32)
+        x[:, : first.shape[1]] = np.concatenate([first, second])
+        return x, np.repeat([0, 1], [len(first), len(second)])
+
+
+class Spheres(Manifold):
+    """Concentric k-spheres in the first k + 1 coordinates. The inner one is class 0."""
+
+    def __init__(self, dimension: int, codim: int = 1, radii: tuple[float, float] = (1.0, 3.0)) -> None:
+        super().__init__(dimension, codim)
+        if not 0 < radii[0] < radii[1]:
+            raise ValueError(f"radii must be positive and rising, not {radii}")
+        self.radii = radii
+
+    def reach(self, norm: NormLike = 2) -> float:
+        # Under L∞ the spheres are closest along a diagonal.
+        shortening = 1 if as_norm(norm) == 2 else math.sqrt(self.dimension + 1)
+        return (self.radii[1] - self.radii[0]) / 2 / shortening
+
+    def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
+        directions = np.random.default_rng(seed).standard_normal((2, per_class, self.dimension + 1))
+        directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
+        return self._embed(self.radii[0] * directions[0], self.radii[1] * directions[1])
+
+    def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
+        spanned = np.arange(self.ambient_dimension) <= self.dimension
+        radial = x * spanned / np.linalg.norm(x * spanned, axis=-1, keepdims=True)
+        return vectors * spanned - radial * np.sum(vectors * radial, axis=-1, keepdims=True)
+
+
+class Circles(Spheres):
+    """Concentric circles in the x₁-x₂ plane."""
+
+    def __init__(self, codim: int = 1, radii: tuple[float, float] = (1.0, 3.0)) -> None:
+        super().__init__(1, codim, radii)
+
+
+class Planes(Manifold):
+    """Parallel k-cubes [−half_side, half_side]^k, with class 0 at x_d = 0 and class 1 at x_d = gap."""
+
+    def __init__(self, codim: int = 1, dimension: int = 2, half_side: float = 10.0, gap: float = 2.0) -> None:
+        super().__init__(dimension, codim)
+        if not (half_side > 0 and gap > 0):
+            raise ValueError(f"half_side and gap must be positive, not {half_side} and {gap}")
+        self.half_side = half_side
+        self.gap = gap
+
+    def reach(self, norm: NormLike = 2) -> float:
+        as_norm(norm)
+        return self.gap / 2
+
+    def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
+        shape = (2, per_class, self.dimension)
+        return self._embed(*np.random.default_rng(seed).uniform(-self.half_side, self.half_side, shape))
+
+    def grid(self, cover: float, *, staggered: bool = False) -> Labelled:
+        """A δ-cover by a centred grid of spacing 2δ/√k (section 6).
+
+        With `staggered`, class 1's grid is shifted by half a cell, and has one more point an axis so
+        that it still covers; its outermost points are drawn in to the plane's edge.
+        """
+        axis, spacing = self._axis(cover)
+        shifted = np.append(axis, axis[-1] + spacing) - spacing / 2
+        other = shifted.clip(-self.half_side, self.half_side) if staggered else axis
+        return self._embed(self._lattice(axis), self._lattice(other))
+
+    def cell_centres(self, cover: float) -> Labelled:
+        """The points farthest from `grid(cover)`: the paper's test set."""
+        axis, spacing = self._axis(cover)
+        centres = self._lattice(axis[:-1] + spacing / 2)
+        return self._embed(centres, centres)
+
+    def _axis(self, cover: float) -> tuple[NDArray, float]:
+        spacing = 2 * cover / math.sqrt(self.dimension)
+        if not 0 < spacing < 2 * self.half_side:
+            raise ValueError(f"cover must be positive and leave two grid points an axis, not {cover}")
+        count = math.ceil(2 * self.half_side / spacing)
+        if count**self.dimension * self.ambient_dimension > 2**28:
+            raise ValueError(f"a {cover}-cover needs {count}^{self.dimension} points a plane: over 2 GB")
+        return (np.arange(count) - (count - 1) / 2) * spacing, spacing
+
+    def _lattice(self, axis: NDArray) -> NDArray:
+        return np.stack(np.meshgrid(*[axis] * self.dimension, indexing="ij"), -1).reshape(-1, self.dimension)
+
+    def _embed(self, first: NDArray, second: NDArray) -> Labelled:
+        x, y = super()._embed(first, second)
+        x[:, -1] = self.gap * y
+        return x, y
+
+    def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
+        return vectors * (np.arange(self.ambient_dimension) < self.dimension)

@@ -1,0 +1,1 @@
+"""Functions from a table to a Figure, in one style. Never imports torch."""

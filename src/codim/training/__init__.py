@@ -1,0 +1,1 @@
+"""One training loop, whose adversary and loss are arguments."""
