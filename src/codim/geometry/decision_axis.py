@@ -1,0 +1,140 @@
+"""The decision axis, reach and cover radius of finite samples, under any p-norm (sections 3 and 5).
+
+The decision axis of a sample is also the decision boundary of 1-NN on it, in the same norm.
+"""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+from contourpy import contour_generator
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
+
+from codim.geometry.hypotheses import as_exponent, check_positive, check_whole
+from codim.geometry.neighbors import NeighborSearch
+from codim.geometry.norms import NormLike
+from codim.geometry.points import as_labels, as_points
+
+Window = tuple[float, float, float, float]  # left, right, bottom, top
+
+_TREE_DIMENSIONS = 16  # above this, a k-d tree prunes too little to beat matrix products
+_BISECTIONS = 45
+
+
+def distance_to(samples: ArrayLike, norm: NormLike = 2) -> Callable[[ArrayLike], NDArray]:
+    """A function from queries (m, d) to their distances (m,) from the nearest of `samples` (n, d)."""
+    p, points = as_exponent(norm), _some_points(samples, "samples")
+    if p == 2 and points.shape[1] > _TREE_DIMENSIONS:
+        search = NeighborSearch(points)
+        return lambda queries: search.neighbors(queries)[0][:, 0]
+    tree = KDTree(points)
+    return lambda queries: tree.query(as_points(queries, "queries", points.shape[1]), p=p)[0]
+
+
+def cover_radius(samples: ArrayLike, manifold: ArrayLike, norm: NormLike = 2) -> float:
+    """The least δ for which `samples` (n, d) are a δ-cover of the points `manifold` (m, d).
+
+    If those points are an η-cover of a continuous manifold, its own δ is at most η larger.
+    """
+    return float(distance_to(samples, norm)(_some_points(manifold, "manifold")).max())
+
+
+def reach(x: ArrayLike, y: ArrayLike, norm: NormLike = 2) -> float:
+    """The distance from samples `x` (n, d) with labels `y` (n,) to their decision axis.
+
+    In any norm this is half the distance between the closest two classes. A sample's reach is never below
+    that of the manifolds it was drawn from.
+    """
+    classes = _split(x, y)
+    gaps = (distance_to(classes[i], norm)(np.concatenate(classes[:i])).min() for i in range(1, len(classes)))
+    return float(min(gaps)) / 2
+
+
+def decision_axis(
+    x: ArrayLike, y: ArrayLike, norm: NormLike = 2, *, window: Window | None = None, resolution: int = 200
+) -> list[NDArray]:
+    """The decision axis of samples `x` (n, 2) with labels `y` (n,), as polylines (m, 2).
+
+    It is traced on a grid of `resolution` points a side over `window`, by default the samples' padded
+    bounding box, and is right to within a cell. Under L1 and L∞ whole regions can tie: one curve along each
+    is given.
+    """
+    points = _some_points(x, "x", planar=True)
+    if window is None:
+        padding = np.ptp(points, axis=0).max() / 4
+        (left, bottom), (right, top) = points.min(axis=0) - padding, points.max(axis=0) + padding
+        window = (left, right, bottom, top)
+    grid = _grid(window, resolution)
+    distances = np.stack([distance_to(members, norm)(grid) for members in _split(points, y)])
+    nearest = distances.min(axis=0)
+    lines = []
+    for first, second in combinations(distances, 2):
+        third_is_nearer = np.minimum(first, second) > nearest
+        lines += _zero_lines(grid, np.ma.array(first - second, mask=third_is_nearer), resolution)
+    return lines
+
+
+def tube_boundary(
+    samples: ArrayLike, eps: float, norm: NormLike = 2, *, window: Window, resolution: int = 200
+) -> list[NDArray]:
+    """The edge of the ε-tube around `samples` (n, 2), as polylines (m, 2) traced like `decision_axis`."""
+    check_positive(eps=eps)
+    grid = _grid(window, resolution)
+    distances = distance_to(_some_points(samples, "samples", planar=True), norm)(grid)
+    return _zero_lines(grid, distances - eps, resolution)
+
+
+def axis_crossings(
+    x: ArrayLike, y: ArrayLike, starts: ArrayLike, ends: ArrayLike, norm: NormLike = 2
+) -> NDArray:
+    """A point of the decision axis of `x` (n, d), `y` (n,) on each segment from `starts` to `ends` (m, d).
+
+    The two ends must be nearest to different classes, so that there is one (Lemma 8).
+    """
+    distances = [distance_to(members, norm) for members in _split(x, y)]
+
+    def nearest_class(points: NDArray) -> NDArray:
+        return np.argmin([distance(points) for distance in distances], axis=0)
+
+    near, far = np.broadcast_arrays(as_points(starts, "starts").astype(float), as_points(ends, "ends"))
+    own = nearest_class(near)
+    if (same := np.flatnonzero(own == nearest_class(far))).size:
+        raise ValueError(f"both ends of segment {same[0]} are nearest to the same class")
+    for _ in range(_BISECTIONS):
+        middle = (near + far) / 2
+        before = (nearest_class(middle) == own)[:, None]
+        near, far = np.where(before, middle, near), np.where(before, far, middle)
+    return (near + far) / 2
+
+
+def _some_points(values: ArrayLike, name: str, *, planar: bool = False) -> NDArray:
+    points = as_points(values, name)
+    if not points.size:
+        raise ValueError(f"{name} is empty")
+    if planar and points.shape[1] != 2:
+        raise ValueError(f"{name} must have shape (n, 2) to be traced, not {points.shape}")
+    return points
+
+
+def _split(x: ArrayLike, y: ArrayLike) -> list[NDArray]:
+    points = _some_points(x, "x")
+    labels = as_labels(y, "y", len(points))
+    classes = [points[labels == label] for label in np.unique(labels)]
+    if len(classes) < 2:
+        raise ValueError("y must hold at least two classes")
+    return classes
+
+
+def _grid(window: Window, resolution: int) -> NDArray:
+    check_whole("resolution", resolution, 2)
+    left, right, bottom, top = window
+    if not (left < right and bottom < top):
+        raise ValueError(f"window must be (left, right, bottom, top) and have an area, not {window}")
+    axes = np.linspace(left, right, resolution), np.linspace(bottom, top, resolution)
+    return np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+
+
+def _zero_lines(grid: NDArray, values: NDArray, resolution: int) -> list[NDArray]:
+    square = (column.reshape(resolution, resolution) for column in (*grid.T, values))
+    return [np.asarray(line) for line in contour_generator(*square).lines(0)]
