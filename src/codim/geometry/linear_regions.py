@@ -1,0 +1,46 @@
+"""Section 7: how many flat pieces a robust boundary between concentric spheres needs."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.geometry.hypotheses import check_below_reach, check_radii, check_whole
+from codim.geometry.volumes import log_ball_volume
+
+
+def segment_bound(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
+    """π / arccos((r₁ + ε)/(r₂ − ε)): a lower bound on the sides of a polygon between two circles' ε-tubes."""
+    check_radii(radii)
+    reach = (radii[1] - radii[0]) / 2
+    check_below_reach("eps", eps, reach)
+    # The half-angle form keeps its digits as the tubes close.
+    return math.pi / (2 * math.asin(math.sqrt((reach - eps) / (radii[1] - eps))))
+
+
+def minimal_polygon(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> NDArray:
+    """The vertices (n, 2) of a polygon with the fewest sides that lies strictly between the ε-tubes."""
+    # Where the bound is a whole number, that many sides touch both tubes; rounding must not hide this.
+    sides = math.floor(segment_bound(eps, radii) * (1 + 1e-12)) + 1
+    # Leave as much room at the corners as at the middles of the sides.
+    circumradius = sum(radii) / (1 + math.cos(math.pi / sides))
+    angles = 2 * np.pi * np.arange(sides) / sides
+    return circumradius * np.column_stack([np.sin(angles), np.cos(angles)])
+
+
+def log_linear_regions(
+    ambient_dimension: int, slack: float, radii: tuple[float, float] = (1.0, 3.0)
+) -> float:
+    """Theorem 7: the log of a lower bound on a ReLU network's linear regions (Equation 10).
+
+    The network is right on the tubes of radius reach − τ around two spheres in R^d, with τ = `slack`.
+    """
+    check_whole("ambient_dimension", ambient_dimension, 2)
+    check_radii(radii)
+    reach, middle = (radii[1] - radii[0]) / 2, sum(radii) / 2
+    if not 0 <= slack <= reach:
+        raise ValueError(f"slack must be between 0 and the reach, {reach:g}, not {slack}")
+    if slack == 0:
+        return math.inf
+    log_axis_area = log_ball_volume(ambient_dimension, middle) + math.log(ambient_dimension / middle)
+    return log_axis_area - log_ball_volume(ambient_dimension - 1, 2 * math.sqrt(slack * middle))
