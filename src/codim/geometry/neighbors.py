@@ -1,0 +1,89 @@
+"""Exact nearest-neighbour search under L2."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.geometry.blocks import for_each_block
+from codim.geometry.points import as_points
+from codim.geometry.screen import Screen
+
+BLOCK_ROWS = 256  # BLAS repacks the screen's table for each block, so fewer rows waste time.
+CACHED_SCORES = 2**19  # Small training sets take more rows, while their scores fit in the cache.
+MOST_SCORES = 2**24  # Huge ones take fewer, to bound the memory.
+MEASUREMENT_COST = 16  # Measuring one pair directly costs as much as screening this many in full.
+
+
+class NeighborSearch:
+    """An index of `points` (N, ...), which it copies.
+
+    Neighbours are ranked by Σ(query − point)², summed directly in float64 over the columns in which the
+    points differ. Among equals the lowest index comes first. Screens only choose which sums to skip,
+    so results don't depend on batches, threads or BLAS.
+    """
+
+    def __init__(self, points: Any, name: str = "points") -> None:
+        points = as_points(points, name)
+        if points.size == 0:
+            raise ValueError(f"{name} is empty: it needs at least one point with at least one coordinate")
+        self.count, self.width = points.shape
+        # A constant column adds the same to every distance, so it can't change the order.
+        self.varies = (points != points[0]).any(axis=0)
+        self.points = points.compress(self.varies, axis=1)
+        self._constants = points[0, ~self.varies].astype(float)
+        self._screens: dict[int | None, Screen] = {}
+
+    def nearest(self, x: Any, k: int = 1) -> NDArray:
+        """The indices (n, k) of the points nearest to `x` (n, ...), nearest first."""
+        return self._search(as_points(x, "x", self.width), k)[1]
+
+    def neighbors(self, x: Any, k: int = 1) -> tuple[NDArray, NDArray]:
+        """Distances (n, k) in float64, and the indices that `nearest` gives."""
+        x = as_points(x, "x", self.width)
+        squares, indices = self._search(x, k)
+        gaps = x.compress(~self.varies, axis=1) - self._constants
+        return np.sqrt(squares + np.einsum("ij,ij->i", gaps, gaps)[:, None]), indices
+
+    def _search(self, x: NDArray, k: int) -> tuple[NDArray, NDArray]:
+        if not (isinstance(k, Integral) and 1 <= k <= self.count):
+            raise ValueError(
+                f"k must be a whole number from 1 to the {self.count} training points, not {k!r}"
+            )
+        queries = x.compress(self.varies, axis=1)
+        squares, indices = np.empty((len(x), k)), np.full((len(x), k), -1)
+
+        def settle(rows: NDArray, rank: int | None) -> None:
+            if len(rows):
+                squares[rows], indices[rows] = self._scan(queries, rows, int(k), rank)
+
+        width = self.points.shape[1]
+        if width >= 64 and self.count >= 16 * MEASUREMENT_COST * k:
+            # Far from the principal subspace the cheap screen prunes badly: try it on a sample first.
+            rank = min(126, width // 4)
+            in_sample = np.arange(len(x)) % (1 + len(x) // 64) == 0
+            settle(np.flatnonzero(in_sample), rank)
+            if 2 * np.sum(indices[:, 0] >= 0) >= in_sample.sum():
+                settle(np.flatnonzero(~in_sample), rank)
+        settle(np.flatnonzero(indices[:, 0] < 0), None)
+        return squares, indices
+
+    def _scan(self, queries: NDArray, rows: NDArray, k: int, rank: int | None) -> tuple[NDArray, NDArray]:
+        """Search for `queries[rows]` behind one screen. Only a screen with a `rank` may give up on some."""
+        from codim.geometry.scan import scan  # Numba is slow to import.
+
+        if rank not in self._screens:
+            self._screens[rank] = Screen(self.points, rank)
+        screen = self._screens[rank]
+        budget = self.count if rank is None else self.count // MEASUREMENT_COST
+        squares, indices = np.empty((len(rows), k)), np.empty((len(rows), k), np.int64)
+
+        def work(block: slice) -> None:
+            part = queries[rows[block]].astype(float, copy=False)
+            scores, shifts = screen.scores(part)
+            squares[block], indices[block] = scan(scores, shifts, screen.unit, part, self.points, k, budget)
+
+        size = max(BLOCK_ROWS, CACHED_SCORES // max(self.count, queries.shape[1]))
+        for_each_block(work, len(rows), min(size, 1 + MOST_SCORES // self.count))
+        return squares, indices

@@ -1,0 +1,52 @@
+"""Turn a caller's arrays or tensors into checked rows of coordinates."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LARGEST_COORDINATE = 1e100  # Squared distances, and their ratios, stay finite.
+
+
+def as_array(values: Any) -> NDArray:
+    """A NumPy view or copy of anything array-like, tensors on any device included."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:  # NumPy has no bfloat16.
+            values = values.float()
+        return values.numpy()
+    return np.asarray(values)
+
+
+def as_points(x: Any, name: str, width: int | None = None) -> NDArray:
+    """`x` (n, ...) as finite rows (n, d): float32 where that holds every value, else float64."""
+    x = as_array(x)
+    if x.ndim == 0 or x.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, a row per point, not {x.dtype} of shape {x.shape}")
+    found = math.prod(x.shape[1:])
+    if width is not None and x.shape == (0,):
+        found = width
+    if width not in (None, found):
+        raise ValueError(
+            f"{name} of shape {x.shape} has {found} coordinates per point, but the training set has {width}"
+        )
+    dtype = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
+    points = x.reshape(len(x), found).astype(dtype, copy=False)
+    if (
+        points.size
+        and not -LARGEST_COORDINATE <= float(points.min()) <= float(points.max()) <= LARGEST_COORDINATE
+    ):
+        row = np.argmin(np.abs(points).max(axis=1).astype(float) <= LARGEST_COORDINATE)
+        raise ValueError(f"row {row} of {name} holds NaN, infinity or a value beyond ±{LARGEST_COORDINATE:g}")
+    return points
+
+
+def as_labels(y: Any, name: str, count: int) -> NDArray:
+    """`y` as one label (count,) per point, of whatever type it has."""
+    y = as_array(y)
+    if y.shape != (count,):
+        raise ValueError(f"{name} must hold one label per point, shape ({count},), not {y.shape}")
+    if np.any(unequal := y != y):
+        raise ValueError(f"row {np.argmax(unequal)} of {name} is NaN")
+    return y

@@ -1,0 +1,83 @@
+"""Compiled loops that turn a screen's lower bounds into exact nearest neighbours."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _squared_distance(queries: NDArray, row: int, points: NDArray, index: int) -> float:
+    total = 0.0
+    for column in range(queries.shape[1]):
+        gap = queries[row, column] - points[index, column]
+        total += gap * gap
+    return total
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
+    """Keep a row's best few in order of (squared distance, index): this is the tie rule."""
+    last = place = squares.shape[1] - 1
+    while place >= 0 and (square, index) < (squares[row, place], indices[row, place]):
+        if place < last:
+            squares[row, place + 1], indices[row, place + 1] = squares[row, place], indices[row, place]
+        squares[row, place], indices[row, place] = square, index
+        place -= 1
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _lane_minima(scores: NDArray, row: int, minima: NDArray) -> None:
+    """minima[lane] = min(scores[row, lane::lanes]). Strided lanes make this an elementwise SIMD loop."""
+    lanes, count = len(minima), scores.shape[1]
+    minima[:] = np.inf
+    for start in range(0, count, lanes):
+        for lane in range(min(lanes, count - start)):
+            score = scores[row, np.uint64(start + lane)]  # Unsigned: no check for a negative index.
+            minima[lane] = score if score < minima[lane] else minima[lane]
+
+
+@njit(cache=True, nogil=True)
+def scan(
+    scores: NDArray, shifts: NDArray, unit: float, queries: NDArray, points: NDArray, k: int, budget: int
+) -> tuple[NDArray, NDArray]:
+    """Squared distances and indices (n, k) of the nearest `points` (N, d) to float64 `queries` (n, d).
+
+    Measures every point that `Screen.scores` can't rule out, and overwrites `scores`. A query that would
+    take more than `budget` measurements is given up, with indices of −1.
+    """
+    count = len(points)
+    squares = np.full((len(queries), k), np.inf)
+    indices = np.full((len(queries), k), -1)
+    lanes = min(count, 32 * (1 + int(np.sqrt(count)) // 32))
+    minima = np.empty(lanes, np.float32)
+    # A loose screen's lowest scores need not be the nearest points, so try a few more.
+    seeds = min(lanes, k if budget >= count else k + 4)
+    seed_scores, seed_lanes = np.empty((1, seeds)), np.zeros((1, seeds), np.int64)
+    for row in range(len(queries)):
+        _lane_minima(scores, row, minima)
+        seed_scores[:] = np.inf
+        for lane in range(lanes):
+            if minima[lane] < seed_scores[0, seeds - 1]:
+                _insert(seed_scores, seed_lanes, 0, float(minima[lane]), lane)
+        for seed in range(seeds):
+            index = seed_lanes[0, seed]
+            while scores[row, index] != seed_scores[0, seed]:
+                index += lanes
+            _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+            scores[row, index] = np.nan  # Fails every later comparison, so it is measured once.
+
+        limit = squares[row, k - 1] / unit**2 - shifts[row]
+        if budget < count:
+            survivors = 0
+            for index in range(count):
+                survivors += scores[row, index] <= limit
+            if survivors > budget:
+                indices[row] = -1
+                continue
+        for lane in range(lanes):
+            if minima[lane] <= limit:
+                for index in range(lane, count, lanes):
+                    if scores[row, index] <= limit:
+                        _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+                        limit = squares[row, k - 1] / unit**2 - shifts[row]
+    return squares, indices

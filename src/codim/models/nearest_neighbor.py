@@ -1,0 +1,27 @@
+"""The 1-nearest-neighbour classifier under L2."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from codim.geometry.neighbors import NeighborSearch
+from codim.geometry.points import as_labels
+
+
+class NearestNeighbor:
+    """Gives a point the label of the nearest training point. In a tie, the lowest training index wins.
+
+    `x_train` (N, ...) and `y_train` (N,) are arrays or tensors, and are copied. Labels may be of any type.
+    """
+
+    def __init__(self, x_train: Any, y_train: Any) -> None:
+        self.search = NeighborSearch(x_train, "x_train")
+        self.labels = as_labels(y_train, "y_train", self.search.count).copy()
+
+    def predict(self, x: Any) -> NDArray:
+        """The labels (n,) of `x` (n, ...)."""
+        return self.labels[self.search.nearest(x)[:, 0]]
+
+    def neighbors(self, x: Any, k: int = 1) -> tuple[NDArray, NDArray]:
+        """Distances (n, k) and training indices (n, k) of the neighbours of `x` (n, ...), nearest first."""
+        return self.search.neighbors(x, k)
