@@ -1,0 +1,16 @@
+from .attacks.gradient import bim as bim
+from .attacks.gradient import fgsm as fgsm
+from .attacks.gradient import pgd as pgd
+from .attacks.neighbor import neighbor_attack as neighbor_attack
+from .attacks.projection import projection_attack as projection_attack
+from .datasets.mnist import read_mnist as read_mnist
+from .geometry.manifolds import Circles as Circles
+from .geometry.manifolds import Planes as Planes
+from .geometry.manifolds import Spheres as Spheres
+from .models.convnet import madry_network as madry_network
+from .models.logits import predict as predict
+from .models.nearest_neighbor import NearestNeighbor as NearestNeighbor
+from .models.shallow import shallow_network as shallow_network
+from .training.adversary import Adversary as Adversary
+from .training.loop import train as train
+from .training.recipe import Recipe as Recipe

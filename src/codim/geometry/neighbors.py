@@ -46,6 +46,18 @@ class NeighborSearch:
         gaps = x.compress(~self.varies, axis=1) - self._constants
         return np.sqrt(squares + np.einsum("ij,ij->i", gaps, gaps)[:, None]), indices
 
+    def screen(self, rank: int | None = None) -> Screen:
+        """A screen of the varying columns, built on first use."""
+        if rank not in self._screens:
+            self._screens[rank] = Screen(self.points, rank)
+        return self._screens[rank]
+
+    def points_at(self, indices: NDArray) -> NDArray:
+        """The points (n, width) with these indices (n,)."""
+        points = np.empty((len(indices), self.width), self.points.dtype)
+        points[:, self.varies], points[:, ~self.varies] = self.points[indices], self._constants
+        return points
+
     def _search(self, x: NDArray, k: int) -> tuple[NDArray, NDArray]:
         if not (isinstance(k, Integral) and 1 <= k <= self.count):
             raise ValueError(
@@ -58,24 +70,31 @@ class NeighborSearch:
             if len(rows):
                 squares[rows], indices[rows] = self._scan(queries, rows, int(k), rank)
 
-        width = self.points.shape[1]
-        if width >= 64 and self.count >= 16 * MEASUREMENT_COST * k:
-            # Far from the principal subspace the cheap screen prunes badly: try it on a sample first.
-            rank = min(126, width // 4)
-            in_sample = np.arange(len(x)) % (1 + len(x) // 64) == 0
-            settle(np.flatnonzero(in_sample), rank)
-            if 2 * np.sum(indices[:, 0] >= 0) >= in_sample.sum():
-                settle(np.flatnonzero(~in_sample), rank)
+        for rank in self._cheap_ranks(k):
+            rows = np.flatnonzero(indices[:, 0] < 0)
+            # A screen of r directions takes about as long to build as 4r queries take without it.
+            if len(rows) < (1 if rank in self._screens else 4 * rank):
+                break
+            # Far from the principal subspace it prunes badly, so try a sample first.
+            sample = rows[:: 1 + len(rows) // 64]
+            settle(sample, rank)
+            if np.mean(indices[sample, 0] >= 0) >= 0.5:
+                settle(np.setdiff1d(rows, sample, assume_unique=True), rank)
         settle(np.flatnonzero(indices[:, 0] < 0), None)
         return squares, indices
+
+    def _cheap_ranks(self, k: int) -> list[int]:
+        """The low-rank screens worth trying before the full one, cheapest first."""
+        width = self.points.shape[1]
+        if width < 64 or self.count < 16 * MEASUREMENT_COST * k:
+            return []
+        return [min(126, width // 6), min(318, width // 2)]
 
     def _scan(self, queries: NDArray, rows: NDArray, k: int, rank: int | None) -> tuple[NDArray, NDArray]:
         """Search for `queries[rows]` behind one screen. Only a screen with a `rank` may give up on some."""
         from codim.geometry.scan import scan  # Numba is slow to import.
 
-        if rank not in self._screens:
-            self._screens[rank] = Screen(self.points, rank)
-        screen = self._screens[rank]
+        screen = self.screen(rank)
         budget = self.count if rank is None else self.count // MEASUREMENT_COST
         squares, indices = np.empty((len(rows), k)), np.empty((len(rows), k), np.int64)
 

@@ -1,0 +1,67 @@
+"""What a norm gives an attack: a random start, a steepest direction and a projection."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Bounds = tuple[float, float] | None
+Scalar = float | Tensor  # a CUDA graph needs its changing numbers as tensors
+
+
+def lengths(vectors: Tensor) -> Tensor:
+    """Each row's L2 length, shaped to broadcast against `vectors`."""
+    return torch.linalg.vector_norm(vectors, dim=_row_axes(vectors), keepdim=True)
+
+
+def steepest(gradient: Tensor, norm: float) -> Tensor:
+    """The unit vectors of `norm` that go farthest along `gradient`; zero where it is zero."""
+    if norm != 2:
+        return gradient.sign()
+    if gradient.is_cpu:  # looking first saves three passes, but would stall a GPU
+        length = lengths(gradient)
+        if 1e-15 < length.min() and length.max() < 1e15:
+            return gradient / length
+    # Scaling first keeps the squares from underflowing or overflowing.
+    largest = gradient.abs().amax(dim=_row_axes(gradient), keepdim=True)
+    scaled = gradient / largest.clamp_min_(torch.finfo(gradient.dtype).tiny)
+    return scaled.div_(lengths(scaled).clamp_min_(torch.finfo(gradient.dtype).tiny))
+
+
+def cube_noise(rng: np.random.Generator, like: Tensor) -> Tensor:
+    """Uniform noise in [−1, 1], the same on every device. Raw bits cost a third of `rng.random`."""
+    count = like.numel()
+    bits = rng.bit_generator.random_raw((count + 1) // 2).view(np.int32)[:count]
+    noise = bits.astype(np.float32).reshape(like.shape)
+    noise *= np.float32(2**-31)
+    return torch.from_numpy(noise).to(like, non_blocking=True)
+
+
+class Ball:
+    """The points within `eps` of each row of `centre`, and inside the box `bounds` if there is one."""
+
+    def __init__(self, centre: Tensor, eps: Scalar, norm: float, bounds: Bounds = None) -> None:
+        self.centre, self.eps, self.norm, self.bounds = centre, eps, norm, bounds
+        if norm == math.inf:
+            self.low, self.high = self._boxed(centre - eps), self._boxed(centre + eps)
+
+    def project(self, points: Tensor) -> Tensor:
+        if self.norm == math.inf:
+            return points.clamp(self.low, self.high)
+        offset = self._boxed(points) - self.centre
+        shrink = (self.eps / lengths(offset).clamp_min_(torch.finfo(offset.dtype).tiny)).clamp_max_(1)
+        return self._boxed(self.centre.addcmul(offset, shrink))
+
+    def start(self, noise: Tensor | None) -> Tensor:
+        """The centre, or as in cleverhans a point of the cube of half-side `eps`, projected."""
+        if noise is None:
+            return self.centre
+        return self._boxed(Ball(self.centre, self.eps, self.norm).project(self.centre + self.eps * noise))
+
+    def _boxed(self, points: Tensor) -> Tensor:
+        return points if self.bounds is None else points.clamp(*self.bounds)
+
+
+def _row_axes(vectors: Tensor) -> tuple[int, ...]:
+    return tuple(range(1, vectors.ndim))

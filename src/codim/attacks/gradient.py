@@ -1,0 +1,184 @@
+"""FGSM, BIM and PGD for any torch classifier, under L2 or L∞."""
+
+import copy
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from codim.attacks.ascent import Ascent, Engine, Perturbed, ascend
+from codim.attacks.balls import Bounds, cube_noise
+from codim.attacks.reference import ascend_cleverhans
+from codim.geometry.norms import NormLike, as_norm
+from codim.models.logits import Logits, as_input, as_tensor, batch_size, check_labels, evaluating
+from codim.models.shallow import shallow_weights
+
+Points = TypeVar("Points", Tensor, np.ndarray)
+Backend = Literal["codim", "cleverhans"]
+
+
+def fgsm(
+    model: nn.Module,
+    x: Points,
+    y: Tensor | ArrayLike,
+    eps: float,
+    norm: NormLike = "inf",
+    *,
+    bounds: Bounds = None,
+) -> Points:
+    """One steepest step of length `eps` from each row of `x`, away from its label in `y`."""
+    return _like(x, perturb(model, x, y, [eps], norm, steps=1, step_size=eps, bounds=bounds))
+
+
+def bim(
+    model: nn.Module,
+    x: Points,
+    y: Tensor | ArrayLike,
+    eps: float,
+    norm: NormLike = "inf",
+    *,
+    steps: int = 30,
+    step_size: float | None = None,
+    bounds: Bounds = None,
+) -> Points:
+    """The last of `steps` projected steps, each of length `step_size` (by default 2.5·eps/steps)."""
+    return _like(x, perturb(model, x, y, [eps], norm, steps=steps, step_size=step_size, bounds=bounds))
+
+
+def pgd(
+    model: nn.Module,
+    x: Points,
+    y: Tensor | ArrayLike,
+    eps: float,
+    norm: NormLike = "inf",
+    *,
+    steps: int = 30,
+    step_size: float | None = None,
+    bounds: Bounds = None,
+    seed: int = 0,
+) -> Points:
+    """BIM from a random start: a uniform point of the cube of half-side `eps`, projected into the ball."""
+    found = perturb(model, x, y, [eps], norm, steps=steps, step_size=step_size, bounds=bounds, seed=seed)
+    return _like(x, found)
+
+
+def perturb(
+    model: nn.Module,
+    x: Tensor | ArrayLike,
+    y: Tensor | ArrayLike,
+    budgets: Sequence[float],
+    norm: NormLike,
+    *,
+    steps: int,
+    step_size: float | None = None,
+    bounds: Bounds = None,
+    seed: int | None = None,
+    backend: Backend = "codim",
+) -> Perturbed:
+    """Attack at each of the rising `budgets`, from a random start if there is a `seed`.
+
+    Without a random start and with a fixed `step_size`, the budgets share their first steps.
+    """
+    budgets = [float(eps) for eps in budgets]
+    _check_settings(budgets, steps, step_size)
+    with evaluating(model):
+        x, y = checked_points(model, x, y, bounds)
+        if not len(x):
+            return Perturbed(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
+        noise = None if seed is None else cube_noise(np.random.default_rng(seed), x)
+        together = seed is None and step_size is not None
+        found = []
+        for group in [budgets] if together else [[eps] for eps in budgets]:
+            size = min(1, 2.5 / steps) * group[0] if step_size is None else float(step_size)
+            ascent = Ascent(as_norm(norm), steps, size, bounds)
+            found.append(_run(model, x, y, group, ascent, noise, backend))
+        return _joined(found, 0)
+
+
+def fast_engine(model: nn.Module, x: Tensor, ascent: Ascent, budgets: int = 1) -> Engine | None:
+    """The row-space kernel, where it applies to this model and pays off for this many points."""
+    weights = shallow_weights(model, x.ndim)
+    if weights is None or weights.w1.shape[1] != x[0].numel():
+        return None
+    from codim.attacks.row_space import ascend_row_space, suits  # Numba takes 0.3 s to import
+
+    return partial(ascend_row_space, weights) if suits(weights, ascent, len(x) * budgets) else None
+
+
+def _run(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    budgets: list[float],
+    ascent: Ascent,
+    noise: Tensor | None,
+    backend: Backend,
+) -> Perturbed:
+    if backend not in ("codim", "cleverhans"):
+        raise ValueError(f'backend must be "codim" or "cleverhans", not {backend!r}')
+    if backend == "cleverhans":
+        # One batch, since its step depends on the batch's size; a copy, since it writes to `.grad`.
+        return ascend_cleverhans(Logits(copy.deepcopy(model)), x, y, budgets, ascent, noise)
+    if engine := fast_engine(model, x, ascent, len(budgets)):
+        with torch.no_grad():
+            check_labels(y, Logits(model)(x[:1]).shape[1])
+        return engine(x, y, budgets, ascent, noise)
+    logits, size = Logits(model), batch_size(x)
+    batches = [slice(first, first + size) for first in range(0, len(x), size)]
+    return _joined(
+        [ascend(logits, x[b], y[b], budgets, ascent, None if noise is None else noise[b]) for b in batches], 1
+    )
+
+
+def _joined(parts: list[Perturbed], axis: int) -> Perturbed:
+    if len(parts) == 1:
+        return parts[0]
+    return Perturbed(*(torch.cat(field, axis) for field in zip(*parts, strict=True)))
+
+
+def _like(x: Points, found: Perturbed) -> Points:
+    points = found.points[0]
+    if isinstance(x, Tensor):
+        return points.to(x) if x.is_floating_point() else points.to(x.device)
+    given = as_tensor(np.asarray(x)[:0])
+    return points.to("cpu", given.dtype if given.is_floating_point() else torch.float64).numpy()
+
+
+def _check_settings(budgets: list[float], steps: int, step_size: float | None) -> None:
+    if not budgets or not all(0 <= eps < math.inf for eps in budgets) or budgets != sorted(budgets):
+        raise ValueError(f"eps must be finite and at least 0, and budgets must rise; got {budgets}")
+    if steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}")
+    if step_size is None:
+        return
+    if not 0 <= step_size < math.inf:
+        raise ValueError(f"step_size must be finite and at least 0, not {step_size}")
+    if steps * step_size < budgets[-1] * (1 - 1e-9):
+        message = (
+            f"{steps} steps of {step_size} cannot reach eps = {budgets[-1]}, so robustness is overstated"
+        )
+        warnings.warn(message, stacklevel=4)
+
+
+def checked_points(
+    model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike, bounds: Bounds
+) -> tuple[Tensor, Tensor]:
+    """Points and labels as the model takes them, or an error that says what is wrong with them."""
+    x, y = as_input(model, as_tensor(x)), as_tensor(y)
+    if x.ndim < 2 or y.shape != x.shape[:1]:
+        raise ValueError(f"x must be (n, ...) and y (n,), not {tuple(x.shape)} and {tuple(y.shape)}")
+    if y.is_floating_point() and (y != y.round()).any():
+        raise ValueError(f"label {float(y[y != y.round()][0])} is not a whole number")
+    if len(x):
+        low, high = x.aminmax()
+        if not math.isfinite(float(high) - float(low)):
+            raise ValueError("x holds NaN or infinite values")
+        if bounds is not None and (low < bounds[0] or high > bounds[1]):
+            raise ValueError(f"x spans {float(low):g} to {float(high):g}, outside the bounds {tuple(bounds)}")
+    return x, y.to(x.device, torch.int64).contiguous()

@@ -1,0 +1,86 @@
+"""The paper's gradient-free attack (section 8.3): ask for the labels of other points, projected into the ball."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from codim.attacks.balls import Ball, Bounds
+from codim.attacks.gradient import checked_points
+from codim.geometry.norms import NormLike, as_norm
+from codim.models.logits import as_tensor, batch_size, labeller
+from codim.progress import Progress
+from codim.trial import Trial
+
+
+class Projected(NamedTuple):
+    points: NDArray  # shaped like x; a point that was never fooled is unchanged
+    fooled: NDArray[np.bool_]
+    queries: NDArray[np.int64]  # labels asked for, counting the clean point's
+
+
+def projection_attack(
+    classifier: Any,
+    x: ArrayLike,
+    y: ArrayLike,
+    candidates: ArrayLike,
+    eps: float,
+    norm: NormLike = "inf",
+    *,
+    bounds: Bounds = None,
+) -> Projected:
+    """Try each point itself, then each candidate's projection into its ball, until a label is wrong.
+
+    `classifier` is a torch model, an object with `predict`, or a function from an array of points to
+    their labels. Candidates go in order, in batches that grow, and every query of a batch is counted.
+    """
+    if not eps >= 0:
+        raise ValueError(f"eps must be at least 0, not {eps}")
+    model = classifier if isinstance(classifier, nn.Module) else nn.Identity()
+    x, y = checked_points(model, x, y, bounds)
+    others = as_tensor(candidates).to(x)
+    if others.shape[1:] != x.shape[1:]:
+        raise ValueError(
+            f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}"
+        )
+    points, fooled, queries = x.clone(), np.zeros(len(x), bool), np.zeros(len(x), np.int64)
+    oracle, progress = _oracle(classifier, x), Progress("points", len(x))
+    for row, label in enumerate(y.tolist()):
+        ball, batch = Ball(x[row, None], eps, as_norm(norm), bounds), x[row, None]
+        while len(batch):
+            wrong = np.flatnonzero(oracle(batch) != label)
+            queries[row] += len(batch)
+            if len(wrong):
+                points[row], fooled[row] = batch[wrong[0]], True
+                break
+            tried = int(queries[row]) - 1
+            batch = ball.project(others[tried : tried + min(tried // 4 + 1, batch_size(x))])
+        progress.advance()
+    return Projected(points.cpu().numpy(), fooled, queries)
+
+
+def _oracle(classifier: Any, x: Tensor) -> Callable[[Tensor], NDArray]:
+    if isinstance(classifier, nn.Module) and len(x):
+        return labeller(classifier, x)
+
+    def labels_of(batch: Tensor) -> NDArray:
+        labels = np.asarray(getattr(classifier, "predict", classifier)(batch.cpu().numpy()))
+        if labels.shape != (len(batch),):
+            raise ValueError(f"the classifier must return one label a point, not an array of {labels.shape}")
+        return labels
+
+    return labels_of
+
+
+def projection_sweep(
+    trial: Trial, *, budgets: list[float], norm: NormLike, candidates: int
+) -> dict[str, NDArray]:
+    """The candidates are the first `candidates` test points."""
+    others, bounds = trial.dataset.x_test[:candidates], trial.dataset.bounds
+    found = [
+        projection_attack(trial.model, trial.x, trial.y, others, eps, norm, bounds=bounds) for eps in budgets
+    ]
+    points, fooled, queries = (np.stack(field) for field in zip(*found, strict=True))
+    return {"points": points, "stalled": np.zeros_like(fooled), "queries": queries}

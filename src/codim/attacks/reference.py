@@ -1,0 +1,44 @@
+"""The same attacks through cleverhans itself."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from codim.attacks.ascent import Ascent, Perturbed
+from codim.attacks.balls import Scalar
+from codim.models.logits import Logits
+
+
+def ascend_cleverhans(
+    logits: Logits, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
+) -> Perturbed:
+    """cleverhans's PGD, rebuilt from its steps and detached after each: its own L2 loop leaks memory.
+
+    It takes cleverhans's step, whose gradient can underflow, and adds to the parameters' `.grad`.
+    """
+    # Imported here because it hashes its own source on import, which every job would pay for.
+    from cleverhans.torch.attacks.fast_gradient_method import fast_gradient_method
+    from cleverhans.torch.utils import clip_eta
+
+    low, high = ascent.bounds or (None, None)
+    step_norm = float("inf") if ascent.rule == "sign" else ascent.norm
+
+    def confined(offset: Tensor, eps: float) -> Tensor:
+        point = x + clip_eta(offset, ascent.norm, eps)
+        return point if ascent.bounds is None else point.clamp(low, high)
+
+    points, stalled = [], []
+    for eps in map(float, budgets):
+        point = x if noise is None else confined(eps * noise, eps)
+        stuck = torch.zeros_like(y, dtype=torch.bool)
+        for step in range(ascent.steps if eps else 0):
+            # A lone step is FGSM, whose length is the budget.
+            size = min(eps, float(ascent.step_size)) if ascent.steps == 1 else float(ascent.step_size)
+            moved = fast_gradient_method(logits, point, size, step_norm, low, high, y).detach()
+            if step + 1 == ascent.steps:
+                stuck = (moved == point).flatten(1).all(1)
+            point = confined(moved - x, eps)
+        points.append(point)
+        stalled.append(stuck)
+    return Perturbed(torch.stack(points), torch.stack(stalled))

@@ -1,0 +1,31 @@
+"""A gradient attack on a trial at each of several budgets."""
+
+from numpy.typing import NDArray
+
+from codim.attacks.gradient import Backend, perturb
+from codim.geometry.norms import NormLike
+from codim.trial import Trial
+
+
+def gradient_sweep(
+    trial: Trial,
+    *,
+    attack: str,
+    norm: NormLike,
+    budgets: list[float],
+    steps: int = 1,
+    step_size: float | None = None,
+    backend: Backend = "codim",
+) -> dict[str, NDArray]:
+    """`attack` is fgsm, bim or pgd. Returns `points` (budgets, n, ...) and `stalled` (budgets, n)."""
+    if attack == "fgsm":  # the longest step, projected, serves every budget with one gradient
+        steps, step_size = 1, budgets[-1]
+    found = perturb(
+        *(trial.model, trial.x, trial.y, budgets, norm),
+        steps=steps,
+        step_size=step_size,
+        bounds=trial.dataset.bounds,
+        seed=trial.seed if attack == "pgd" else None,
+        backend=backend,
+    )
+    return {"points": found.points.cpu().numpy(), "stalled": found.stalled.cpu().numpy()}

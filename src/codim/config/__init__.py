@@ -1,0 +1,54 @@
+"""The typed config. Its defaults and descriptions live here; config/README.md is generated from them."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from codim.config.fields import Rising, Section, keys_of
+from codim.config.mnist import Mnist
+from codim.config.synthetic import Circles, Evaluation, Planes, Training
+from codim.errors import UserError
+
+
+class Config(Section):
+    run: Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)] | None = None
+    """Send this run's figures to `figures/<run>/`."""
+    figures: Annotated[list[str], Field(min_length=1)] | None = None
+    """Limit the aggregate targets (`all`, `models` and so on) to these figures, such as `[fig9, fig10]`."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where networks run. `auto` uses a GPU, if there is one, for all but the small synthetic networks."""
+    retrainings: PositiveInt = 20
+    """Networks per setting on Circles and Planes. Retraining i has seed i."""
+    seeds_per_job: PositiveInt = 10
+    """Retrainings that one job handles. Fewer spread better over many cores; each job costs about 2 s."""
+    codimensions: Rising[Annotated[int, Field(ge=1, le=20_000)]] = [1, 10, 100, 500]
+    """Ambient dimension less the manifold's."""
+    circles: Circles = Circles()
+    planes: Planes = Planes()
+    training: Training = Training()
+    evaluation: Evaluation = Evaluation()
+    mnist: Mnist = Mnist()
+
+
+def load_config(values: Mapping[str, Any]) -> Config:
+    """Validate Snakemake's config. The error names each bad key."""
+    try:
+        return Config.model_validate({key: value for key, value in values.items() if key != "pathvars"})
+    except ValidationError as error:
+        raise UserError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        known = [name for name, _, _ in keys_of(Config())]
+        near = get_close_matches(key.lower(), known, n=1) or [
+            name for name in known if name.endswith(f".{key}")
+        ]
+        return f"config key {key} is unknown" + (f": did you mean {near[0]}?" if near else "")
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"config key {key}: {message}" + (
+        "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
+    )

@@ -1,0 +1,92 @@
+"""Settings of the MNIST experiments."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from codim.config.fields import Budgets, Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Checksums(Section):
+    train_images: Sha256 = "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db"
+    """SHA-256 of the decompressed file. With any other, the figures say that the data is not MNIST."""
+    train_labels: Sha256 = "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5"
+    """The same, for the training labels."""
+    test_images: Sha256 = "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7"
+    """The same, for the test images."""
+    test_labels: Sha256 = "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2"
+    """The same, for the test labels."""
+
+
+class Natural(Section):
+    checkpoint: Path | None = None
+    """Your own state dict for Madry's network, used instead of training."""
+    initialization: Literal["pytorch", "madry"] = "pytorch"
+    """`madry` is the published one: truncated normal weights (σ 0.1) and biases of 0.1."""
+    epochs: PositiveInt = 3
+    """Passes over the training set."""
+    max_steps: PositiveInt | None = None
+    """Stop after this many steps, if that comes first."""
+    batch_size: PositiveInt = 100
+    """Images in a step."""
+    learning_rate: PositiveFloat = 1e-3
+    """For Adam."""
+    schedule: Literal["constant", "linear"] = "linear"
+    """`linear` takes the learning rate down to 0."""
+
+
+class Robust(Natural):
+    epochs: PositiveInt = 10
+    eps: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """The training adversary's L∞ budget."""
+    steps: PositiveInt = 5
+    """Its PGD steps."""
+    step_size: PositiveFloat = 0.1
+    """Their length."""
+    ramp: Share = 0.25
+    """The share of training over which the budget rises from 0."""
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` runs the training adversary in bfloat16 on hardware that has it. Evaluation is in float32."""
+
+
+class Mnist(Section):
+    folder: Path | None = None
+    """A folder with the four IDX files, gzipped or not. If unset: `$CODIM_MNIST_DIR`, then the mirrors."""
+    mirrors: list[Annotated[str, Field(pattern="^https?://")]] = [
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    ]
+    """Where to download from, in order."""
+    checksums: Checksums = Checksums()
+    training_images: PositiveInt | None = None
+    """Train on the first so many images only."""
+    test_images: PositiveInt = 2000
+    """Size of the seeded sample of test images that is attacked."""
+    budgets: Budgets = [step / 20 for step in range(11)]
+    """L∞ budgets to attack at."""
+    steps: PositiveInt = 30
+    """Steps of BIM."""
+    step_size: PositiveFloat | None = 0.05
+    """Their length; `null` makes it 2.5·ε/steps."""
+    pgd_steps: PositiveInt = 100
+    """Steps of PGD, each of 2.5·ε/steps."""
+    neighbors: PositiveInt = 10
+    """k of the attack on nearest neighbours."""
+    neighbor_steps: PositiveInt = 10
+    """Its steps, each of 2.5·ε/steps."""
+    eps_inf: PositiveFloat = 0.3
+    """The L∞ budget where a figure has only one: Figure 14, the baselines and the projection attack."""
+    eps_2: PositiveFloat = 2.0
+    """The L2 budget of the projection attack."""
+    projection_images: PositiveInt = 200
+    """Test images that the projection attack is run on."""
+    projection_candidates: PositiveInt = 10_000
+    """Test images that it projects."""
+    threads: PositiveInt = 8
+    """Threads of each job that runs the network on a CPU, if `--cores` allows."""
+    natural: Natural = Natural()
+    robust: Robust = Robust()

@@ -1,0 +1,82 @@
+"""MNIST (LeCun, Cortes and Burges), from a folder or a mirror, and always verified."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from http.client import HTTPException
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+
+from codim.config.mnist import Checksums
+from codim.datasets.dataset import Dataset
+from codim.datasets.idx import decompressed, parse_idx
+from codim.errors import UserError
+from codim.progress import logger
+
+FILES = {
+    "train_images": "train-images-idx3-ubyte",
+    "train_labels": "train-labels-idx1-ubyte",
+    "test_images": "t10k-images-idx3-ubyte",
+    "test_labels": "t10k-labels-idx1-ubyte",
+}
+_MANUAL_ROUTE = (
+    f"Put {', '.join(FILES.values())} (gzipped or not) in one folder, and name it in the environment "
+    "variable CODIM_MNIST_DIR or the config key mnist.folder."
+)
+
+
+def read_mnist(
+    folder: Path | str | None = None,
+    *,
+    mirrors: Sequence[str] = (),
+    checksums: Mapping[str, str] | None = None,
+    training_images: int | None = None,
+) -> Dataset:
+    """Images (n, 1, 28, 28) in [0, 1], from `folder` if given and otherwise from the first good mirror."""
+    arrays = {}
+    for part, name in FILES.items():
+        checksum = (checksums or Checksums().model_dump())[part]
+        content = (
+            _read(Path(folder).expanduser(), name, checksum) if folder else _download(mirrors, name, checksum)
+        )
+        values = parse_idx(content)
+        arrays[part] = (
+            values[:, None] / np.float32(255) if part.endswith("images") else values.astype(np.int64)
+        )
+    x_train, y_train, x_test, y_test = arrays.values()
+    return Dataset(x_train[:training_images], y_train[:training_images], x_test, y_test, bounds=(0.0, 1.0))
+
+
+def _read(folder: Path, name: str, checksum: str) -> bytes:
+    # Some archives spell the name train-images.idx3-ubyte.
+    found = [
+        p for p in sorted(folder.glob("*")) if p.name.lower().removesuffix(".gz").replace(".", "-") == name
+    ]
+    faults = []
+    for path in found:
+        try:
+            return _verified(path.read_bytes(), checksum)
+        except (OSError, ValueError) as error:
+            faults.append(f"{path}: {error}.")
+    raise UserError(f"{' '.join(faults) or f'{folder} has no {name} or {name}.gz.'} {_MANUAL_ROUTE}")
+
+
+def _download(mirrors: Sequence[str], name: str, checksum: str) -> bytes:
+    faults = []
+    for mirror in mirrors:
+        url = f"{mirror.rstrip('/')}/{name}.gz"
+        logger.info("downloading %s", url)
+        try:
+            with urlopen(url, timeout=30) as response:
+                return _verified(response.read(), checksum)
+        except (OSError, HTTPException, ValueError) as error:
+            faults.append(f"{url}: {error}")
+    raise UserError("\n".join([f"No mirror gave a good {name}.", *faults, _MANUAL_ROUTE]))
+
+
+def _verified(content: bytes, checksum: str) -> bytes:
+    content = decompressed(content)
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise ValueError(f"its contents do not have the checksum {checksum}")
+    return content

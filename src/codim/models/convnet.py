@@ -1,0 +1,23 @@
+"""Madry et al.'s MNIST network."""
+
+from typing import Literal
+
+import torch
+from torch import nn
+
+
+def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn.Sequential:
+    """Takes images (n, 1, 28, 28) in [0, 1]. The layers with weights are numbers 0, 3, 7 and 9."""
+    # Pooling before the ReLU is the same function as after it, with a quarter of the ReLU's work.
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(32, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(7 * 7 * 64, 1024), nn.ReLU(), nn.Linear(1024, 10)),
+    )
+    if initialization == "madry":
+        for name, parameter in model.named_parameters():
+            if name.endswith("weight"):
+                nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
+            else:
+                nn.init.constant_(parameter, 0.1)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

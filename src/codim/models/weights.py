@@ -1,0 +1,40 @@
+"""A user's own weights."""
+
+import pickle
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from codim.datasets.dataset import Dataset
+from codim.errors import UserError
+from codim.training.retraining import verdict
+
+_ADVICE = "Save it with torch.save(model.state_dict(), path)."
+
+
+def load_weights(model: nn.Module, path: Path | str) -> None:
+    """Load a state dict, running no code from the file. Other layer names will do if the shapes match in order."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UserError(f"{path} holds more than tensors, and loading it could run code. {_ADVICE}") from None
+    except Exception as error:  # a damaged file raises almost anything
+        raise UserError(f"{path} cannot be read as a PyTorch file ({error}). {_ADVICE}") from None
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise UserError(f"{path} is not a plain state dict. {_ADVICE}")
+    own = model.state_dict()
+    if state.keys() != own.keys() and len(state) == len(own):
+        state = dict(zip(own, state.values(), strict=True))
+    found, needed = ({name: tuple(value.shape) for name, value in each.items()} for each in (state, own))
+    if found != needed:
+        raise UserError(f"{path} does not fit the network: it has the shapes {found}, not {needed}.")
+    model.load_state_dict(state)
+
+
+def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:
+    """Stands in for training."""
+    load_weights(model, weights)
+    yield verdict(model, dataset)

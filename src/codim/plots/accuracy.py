@@ -1,0 +1,79 @@
+"""Accuracy against the attack's budget."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from codim.analysis.intervals import accuracy_interval
+from codim.plots.labels import budget_label, describe
+from codim.plots.style import GREY, panels, series_style
+
+_COLLAPSED: dict[str, Any] = {"linestyle": ":", "linewidth": 0.7, "alpha": 0.7}
+
+
+def accuracy_panels(
+    table: pd.DataFrame,
+    *,
+    by: Sequence[str] = ("classifier",),
+    hue: str = "codim",
+    columns: int | None = None,
+    classifier: str | None = None,
+) -> Figure:
+    """A panel for each combination of the columns `by`, with a curve for each value of `hue`."""
+    table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
+    groups = [rows for _, rows in table.groupby(list(by), sort=False)]
+    columns = columns or len(groups)
+    figure, axes = panels(
+        -(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True
+    )
+    series = list(table[hue].unique())
+    for ax, rows in zip(axes.flat, groups, strict=False):
+        for value, curve in rows.groupby(hue, sort=False):
+            draw_curve(ax, curve, series.index(value), len(series), label=describe(curve, [hue]))
+        title = describe(rows, by)
+        finish_axes(ax, rows, title.replace(", ", ",\n", 1) if len(title) * columns > 90 else title)
+    for ax in axes.flat[len(groups) :]:
+        ax.remove()
+    if len({tuple(ax.get_legend_handles_labels()[1]) for ax in figure.axes}) > 1 and hue == "classifier":
+        for ax in figure.axes:
+            ax.legend(loc="lower left", fontsize=6.5)
+    else:
+        shared_legend(figure, collapsed=(table["status"] == "collapsed").any())
+    return figure
+
+
+def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: Any) -> None:
+    """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own."""
+    style = series_style(index) | line
+    collapsed = rows["status"] == "collapsed"
+    for _, run in rows[collapsed].groupby("seed"):
+        ax.plot(run["epsilon"], run["accuracy"], color=style["color"], **_COLLAPSED)
+    healthy = rows[~collapsed].groupby("epsilon")
+    intervals = [accuracy_interval(at["accuracy"], int(at["n_points"].iloc[0])) for _, at in healthy]
+    budgets, (mean, low, high) = list(healthy.groups), np.reshape(intervals, (-1, 3)).T
+    # Staggered markers keep coinciding curves apart.
+    ax.plot(budgets, mean, markevery=(index % series, series) if len(budgets) > 2 * series else 1, **style)
+    ax.fill_between(budgets, low, high, color=style["color"], alpha=0.2, linewidth=0)
+
+
+def finish_axes(ax: Axes, rows: pd.DataFrame, title: str) -> None:
+    spec = ax.get_subplotspec()
+    ax.set(title=title, xlabel=budget_label(rows), ylim=(-0.02, 1.03))
+    ax.set_ylabel("Accuracy" if spec is not None and spec.is_first_col() else "")
+    ax.grid(axis="y", alpha=0.4)
+
+
+def shared_legend(figure: Figure, *, collapsed: bool = False, columns: int = 5) -> None:
+    """One legend under the panels, with each label once."""
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    if collapsed:
+        entries["A collapsed run"] = Line2D([], [], color=GREY, **_COLLAPSED)
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, columnspacing=1.2)

@@ -1,0 +1,62 @@
+"""How the tables' values read on a figure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+_NAMES = {
+    "attack": {
+        "fgsm": "FGSM",
+        "bim": "BIM",
+        "pgd": "PGD",
+        "neighbor": "Neighbour attack",
+        "projection": "Projection attack",
+    },
+    "classifier": {"network": "Network", "nearest_neighbor": "1-NN"},
+    "dataset": {"circles": "Circles", "planes": "Planes", "spheres": "Spheres", "mnist": "MNIST"},
+    "model": {"natural": "natural network", "robust": "robust network"},
+    "norm": {"2": "L2", "inf": "L∞"},
+    "optimizer": {"adam": "Adam", "sgd": "SGD"},
+}
+_TEMPLATES = {"codim": "codimension {:g}", "cover": "{:g}-cover", "adversary": "trained against {}"}
+
+
+def name_of(column: str, value: Any) -> str:
+    if column in _NAMES:
+        return _NAMES[column].get(str(value), str(value))
+    return _TEMPLATES.get(column, "{}").format(value)
+
+
+def describe(rows: pd.DataFrame, columns: Sequence[str]) -> str:
+    """What `rows` have in common in `columns`, as a title or a legend entry."""
+    first = rows.iloc[0]
+    parts = []
+    for column in columns:
+        part = name_of(column, first[column])
+        if column == "classifier" and (rows["kind"] == "transfer").all():
+            part += " (transfer attack)"
+        if column == "cover" and "n_train" in rows:
+            part += f" ({first['n_train']:.0f} points)"
+        parts.append(part)
+    text = ", ".join(parts)
+    return text[:1].upper() + text[1:]
+
+
+def budget_label(rows: pd.DataFrame) -> str:
+    return f"Budget ε ({name_of('norm', rows['norm'].iloc[0])})"
+
+
+def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
+    """Which retrainings have `status`, such as "3 of 20 (codimension 500)"; empty if none has."""
+    if "status" not in table:
+        return ""
+    keys = ("dataset", "variant", "optimizer", "adversary", "cover", "codim")
+    varying = [key for key in keys if key in table and table[key].nunique() > 1]
+    counts = []
+    for _, rows in table.groupby(varying, sort=False, dropna=False) if varying else [((), table)]:
+        if count := rows.loc[rows["status"] == status, "seed"].nunique():
+            known = [key for key in varying if pd.notna(rows[key].iloc[0]) and rows[key].iloc[0] != ""]
+            where = ", ".join(name_of(key, rows[key].iloc[0]) for key in known)
+            counts.append(f"{count} of {rows['seed'].nunique()}" + (f" ({where})" if where else ""))
+    return "; ".join(counts)

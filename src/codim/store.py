@@ -1,0 +1,115 @@
+"""HDF5 in and out: atomic, versioned, with provenance, and readable by plain h5py (docs/files.md)."""
+
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.datasets.dataset import Dataset
+from codim.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("codim", "cleverhans", "h5py", "numba", "numpy", "pandas", "scipy", "torch")
+_DATASET_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
+
+
+@contextmanager
+def atomically(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write to, which becomes `path` only if the block ends well.
+
+    `durable` waits for the disk first, so that a power cut cannot leave a hollow file either.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def create(
+    path: Path, kind: str, settings: Mapping[str, Any], seeds: Sequence[int] = (), *, durable: bool = True
+) -> Iterator[h5py.File]:
+    """A new file that records what it holds and how it was made."""
+    with (
+        atomically(path, durable=durable) as partial,
+        h5py.File(partial, "w", locking=False, track_order=True) as file,
+    ):
+        versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+        file.attrs.update(format="codim", format_version=FORMAT_VERSION, kind=kind)
+        file.attrs.update(settings=json.dumps(settings, sort_keys=True), versions=json.dumps(versions))
+        file.attrs["seeds"] = np.array(seeds, np.int64)
+        yield file
+
+
+def open_file(path: Path, kind: str) -> h5py.File:
+    """Open one of our files for reading. It takes no lock, since finished files never change."""
+    remedy = "Delete it and run again to rebuild it."
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read as HDF5: {error}. {remedy}") from error
+    found = dict(file.attrs)
+    if (found.get("format"), found.get("kind")) != ("codim", kind):
+        file.close()
+        raise UserError(f"{path} is not a codim {kind} file. {remedy}")
+    if found["format_version"] > FORMAT_VERSION:
+        file.close()
+        raise UserError(f"{path} has format version {found['format_version']}: upgrade codim to read it.")
+    return file
+
+
+def write_arrays(group: h5py.Group, arrays: Mapping[str, Any], **options: Any) -> None:
+    for name, array in arrays.items():
+        group.create_dataset(name, data=array, **options)
+
+
+def read_arrays(group: h5py.Group) -> dict[str, NDArray]:
+    return {name: item[...] for name, item in group.items() if isinstance(item, h5py.Dataset)}
+
+
+def write_dataset(file: h5py.File, dataset: Dataset) -> None:
+    write_arrays(file, {name: getattr(dataset, name) for name in _DATASET_ARRAYS})
+    if dataset.bounds is not None:
+        file.attrs["bounds"] = dataset.bounds
+
+
+def read_dataset(path: Path) -> Dataset:
+    with open_file(path, "dataset") as file:
+        bounds = tuple(file.attrs["bounds"].tolist()) if "bounds" in file.attrs else None
+        x_train, y_train, x_test, y_test = (file[name][...] for name in _DATASET_ARRAYS)
+        return Dataset(x_train, y_train, x_test, y_test, bounds)
+
+
+def write_table(file: h5py.File, table: "pd.DataFrame") -> None:
+    """One array per column, in order. Text is UTF-8, and empty where it is missing."""
+    group = file.create_group("table", track_order=True)
+    for name, column in table.items():
+        if column.dtype.kind in "biuf":
+            group[name] = column.to_numpy()
+        else:
+            group.create_dataset(name, data=column.fillna("").astype(str).tolist(), dtype=h5py.string_dtype())
+
+
+def read_table(path: Path) -> "pd.DataFrame":
+    import pandas as pd  # training and attack jobs do without its import time
+
+    with open_file(path, "evaluation") as file:
+        columns = file["table"].items()
+        return pd.DataFrame({k: v.asstr()[...] if v.dtype.kind == "O" else v[...] for k, v in columns})

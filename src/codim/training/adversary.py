@@ -1,0 +1,81 @@
+"""The adversary that training plays against."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
+from codim.attacks.balls import Bounds, Scalar
+from codim.attacks.gradient import Backend, fast_engine
+from codim.attacks.reference import ascend_cleverhans
+from codim.geometry.norms import NormLike, as_norm
+from codim.models.logits import Logits
+
+# (x, y, noise in [−1, 1], share of the budget) → adversarial x
+Opponent = Callable[[Tensor, Tensor, Tensor, Scalar], Tensor]
+
+
+@dataclass(frozen=True)
+class Adversary:
+    """PGD with a random start. `Ascent` explains the rules; the defaults are the paper's for Planes.
+
+    With `precision="auto"` the attack, but never the weights' update, runs in bfloat16 on hardware that
+    has it.
+    """
+
+    rule: StepRule = "cleverhans"
+    eps: float = 1.0
+    norm: NormLike = 2
+    steps: int = 30
+    step_size: float = 0.05
+    backend: Backend = "codim"
+    precision: Literal["float32", "auto"] = "float32"
+
+    def __post_init__(self) -> None:
+        if self.rule not in ("pgd", "cleverhans", "sign"):
+            raise ValueError(f'rule must be "pgd", "cleverhans" or "sign", not {self.rule!r}')
+        if not (self.eps >= 0 and self.steps >= 1 and self.step_size > 0):
+            raise ValueError("an adversary needs eps ≥ 0, steps ≥ 1 and step_size > 0")
+        if self.backend == "cleverhans" and self.rule == "pgd" and as_norm(self.norm) == 2:
+            raise ValueError('cleverhans has no sound L2 step: use the rule "cleverhans" or "sign" with it')
+
+    def against(self, model: nn.Module, batch: Tensor, bounds: Bounds) -> Opponent:
+        """Attacks the model's current weights, on batches like `batch`."""
+        ascent = Ascent(as_norm(self.norm), self.steps, self.step_size, bounds, self.rule)
+        engine = fast_engine(model, batch, ascent) if self.backend == "codim" else None
+        engine = engine or self._through_frozen_copy(model, batch.device)
+
+        def opponent(x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
+            scaled = replace(ascent, step_size=self.step_size * strength)
+            return engine(x, y, [self.eps * strength], scaled, noise).points[0]
+
+        return opponent
+
+    def _through_frozen_copy(self, model: nn.Module, device: torch.device) -> Engine:
+        """The copy spares each attack step a cast of the weights, and the model a change of mode."""
+        frozen = copy.deepcopy(model).eval().requires_grad_(False)
+        halve = self.precision == "auto" and self.backend == "codim" and has_bfloat16(device)
+        if halve:
+            frozen.bfloat16()
+        logits = Logits((lambda x: frozen(x.bfloat16()).float()) if halve else frozen, checked=False)
+        engine = partial(ascend if self.backend == "codim" else ascend_cleverhans, logits)
+        pairs = list(zip(frozen.state_dict().values(), model.state_dict().values(), strict=True))
+
+        def refreshed(*arguments: Any) -> Perturbed:
+            for target, source in pairs:
+                target.copy_(source)
+            return engine(*arguments)
+
+        return refreshed
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulating it is tens of times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,107 @@
+"""A file of the workflow, named after everything that decides its contents."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from plan.digest import code_digest, digest_of
+
+SCRIPTS = Path(__file__).parents[1] / "scripts"
+FOLDERS = {"dataset": "datasets", "train": "models", "attack": "adversarial", "evaluate": "evaluations"}
+
+Call = dict[str, Any]
+
+
+def call(function: str, /, **keywords: Any) -> Call:
+    """A function (`module:name`) with some of its keywords, for a job to import. Its code is digested."""
+    return {"call": function, "with": keywords}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a job asks of the scheduler. `device` is where its networks run: cpu, cuda or auto."""
+
+    threads: int = 1
+    mem_mb: int = 2000
+    minutes: int = 15
+    device: str = "cpu"
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """The output of one run of `workflow/scripts/<stage>.py`.
+
+    `settings`, the code and the inputs' digests make its digest; `hints` and `cost` do not. The
+    `columns` setting describes it in the tables, and passes on to whatever is made from it.
+    """
+
+    stage: str
+    label: str
+    settings: dict[str, Any]
+    inputs: dict[str, "Artifact"] = field(default_factory=dict)
+    hints: dict[str, Any] = field(default_factory=dict)
+    cost: Cost = Cost()
+
+    @cached_property
+    def digest(self) -> str:
+        code = code_digest(SCRIPTS / f"{self.stage}.py", frozenset(_modules_called(self.settings)))
+        return digest_of([self.settings, code, {name: made.digest for name, made in self.inputs.items()}])
+
+    @property
+    def temporary(self) -> bool:
+        return bool(self.hints.get("temporary"))
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.label}-{self.digest}"
+
+    @cached_property
+    def path(self) -> str:
+        return f"data/{FOLDERS[self.stage]}/{'temporary/' if self.temporary else ''}{self.name}.h5"
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return dict(self.settings.get("columns", {}))
+
+    def lineage(self) -> Iterator["Artifact"]:
+        """Itself and all that it is made from."""
+        yield self
+        for made in self.inputs.values():
+            yield from made.lineage()
+
+    def __str__(self) -> str:
+        """The job, as its script reads it (`codim.job`)."""
+        inputs = {name: made.path for name, made in self.inputs.items()}
+        hints = {"device": self.cost.device, "digest": self.digest, **self.hints}
+        return json.dumps({"output": self.path, "inputs": inputs, "settings": self.settings, "hints": hints})
+
+
+@dataclass(frozen=True, eq=False)
+class Published(Artifact):
+    """A figure or page, whose name is fixed. The file itself records its digest."""
+
+    folder: str = "figures"
+    suffix: str = "pdf"
+    caption: str = ""
+
+    @cached_property
+    def name(self) -> str:
+        return self.label
+
+    @cached_property
+    def path(self) -> str:
+        return f"{self.folder}/{self.label}.{self.suffix}"
+
+    def is_current(self) -> bool:
+        return Path(self.path).exists() and f"codim:{self.digest}".encode() in Path(self.path).read_bytes()
+
+
+def _modules_called(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        if value.keys() == {"call", "with"}:
+            yield value["call"].partition(":")[0]
+        for item in value.values():
+            yield from _modules_called(item)

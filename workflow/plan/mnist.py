@@ -1,0 +1,207 @@
+"""The MNIST experiments (sections 8.3 and 8.4, appendix C.2)."""
+
+import os
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from codim.config import Config
+from codim.config.mnist import Checksums, Natural, Robust
+from codim.errors import UserError
+from plan import stages
+from plan.artifact import Artifact, Cost, call
+from plan.digest import file_digest
+from plan.stages import Declaration
+
+TEST_IMAGES = 10_000
+
+
+class MnistStudy:
+    def __init__(self, config: Config) -> None:
+        self.mnist = config.mnist
+        self.cost = Cost(self.mnist.threads, 3000, 240, stages.device_for(config, heavy=True))
+        self.search_cost = replace(self.cost, device="cpu")
+
+    @cached_property
+    def data(self) -> Artifact:
+        mnist = self.mnist
+        contents = {"checksums": mnist.checksums.model_dump(), "training_images": mnist.training_images}
+        folder = mnist.folder or os.environ.get("CODIM_MNIST_DIR")
+        source = {"folder": folder and str(folder), "mirrors": mnist.mirrors}
+        make = call("codim.datasets.mnist:read_mnist", **contents)
+        return stages.dataset("mnist", make, (TEST_IMAGES, 28 * 28), source, dataset="mnist")
+
+    def network(self, model: str) -> Artifact:
+        """The `natural` or the `robust` network."""
+        recipe: Natural = getattr(self.mnist, model)
+        architecture = call("codim.models.convnet:madry_network", initialization=recipe.initialization)
+        if recipe.checkpoint is not None:
+            path = recipe.checkpoint.expanduser()
+            if not path.is_file():
+                raise UserError(f"config key mnist.{model}.checkpoint: there is no file {path}")
+            fit = call("codim.models.weights:adopt", sha256=file_digest(path))
+            (own,) = stages.networks(
+                self.data, f"{model}-own", architecture, fit, [range(1)], self.cost, model=model
+            )
+            return replace(own, hints={"source": {"weights": str(path)}})
+        schedule = {"epochs", "max_steps", "batch_size", "learning_rate", "schedule", "ramp"}
+        adversary = None
+        if isinstance(recipe, Robust):
+            adversary = recipe.model_dump(include={"eps", "steps", "step_size", "precision"})
+            adversary |= {"rule": "pgd", "norm": "inf"}
+        fit = call(
+            "codim.training.retraining:retrain",
+            recipe=recipe.model_dump(include=schedule),
+            adversary=adversary,
+        )
+        columns = {"model": model, "optimizer": "adam", "adversary": "pgd" if adversary else "none"}
+        # The published recipe takes days on a CPU.
+        cost = (
+            replace(self.cost, minutes=2880)
+            if recipe.epochs > 20 and self.cost.device == "cpu"
+            else self.cost
+        )
+        return stages.networks(self.data, model, architecture, fit, [range(1)], cost, **columns)[0]
+
+    def attacked(self, model: str, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
+        options = self.mnist.model_dump(include={"budgets", "steps", "step_size"})
+        options |= {"norm": "inf", "sample": self.mnist.test_images, "backend": backend}
+        return stages.gradient_examples(self.network(model), attack, **options | changes)
+
+    def pgd(self, model: str, norm: str = "inf", sample: int | None = None) -> Artifact:
+        path = {"steps": self.mnist.pgd_steps, "step_size": None, "sample": sample or self.mnist.test_images}
+        return self.attacked(model, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
+
+    def budget(self, norm: str) -> float:
+        return self.mnist.eps_inf if norm == "inf" else self.mnist.eps_2
+
+    def against_neighbors(self, budgets: list[float], sample: int) -> Artifact:
+        walk = {"k": self.mnist.neighbors, "steps": self.mnist.neighbor_steps}
+        sweep = call("codim.attacks.neighbor:neighbor_sweep", norm="inf", **walk)
+        described = {"attack": "neighbor", "norm": "inf", "backend": "codim"}
+        return stages.examples(
+            self.data, "neighbor-linf", sweep, budgets, sample=sample, cost=self.search_cost, **described
+        )
+
+    def projected(self, norm: str) -> Artifact:
+        mnist = self.mnist
+        sweep = call(
+            "codim.attacks.projection:projection_sweep", norm=norm, candidates=mnist.projection_candidates
+        )
+        return stages.examples(
+            *(self.network("robust"), f"projection-l{norm}", sweep, [self.budget(norm)]),
+            sample=mnist.projection_images,
+            attack="projection",
+            norm=norm,
+            backend="codim",
+        )
+
+    def notes(self, method: str, sample: int | None) -> list[str]:
+        mnist = self.mnist
+        if sample is not None:
+            images = f"All {TEST_IMAGES:,}" if sample >= TEST_IMAGES else f"A seeded sample of {sample:,}"
+            method += f" {images} test images; 95% intervals over images."
+        recipes = [
+            f"{model} network: {'your own weights' if recipe.checkpoint else _length(recipe)}"
+            for model, recipe in (("natural", mnist.natural), ("robust", mnist.robust))
+        ]
+        return [
+            method,
+            f"Training, where the paper used Madry et al.'s published weights: {'; '.join(recipes)}.",
+            f"Below the paper's scale: {mnist.training_images:,} training images."
+            if mnist.training_images
+            else "",
+            "Not MNIST: made from test fixtures." if mnist.checksums != Checksums() else "",
+        ]
+
+
+def _length(recipe: Natural) -> str:
+    return f"{recipe.max_steps:,} steps" if recipe.max_steps else f"{recipe.epochs} epochs"
+
+
+def declare(config: Config) -> dict[str, Declaration]:
+    study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
+    models, robust = ("natural", "robust"), study.network("robust")
+    curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
+    walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
+    through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
+    on_neighbors = study.against_neighbors(mnist.budgets, mnist.test_images)
+    pictured = min(mnist.test_images, 100)
+    pictures = {
+        "against_neighbors": study.against_neighbors([mnist.eps_inf], pictured),
+        "against_network": study.attacked("robust", "bim", budgets=[mnist.eps_inf], sample=pictured),
+    }
+    queries = "codim.analysis.queries:accuracy_by_queries"
+    clean = "codim.analysis.accuracy:accuracy_under_attack"
+    return {
+        "fig13": Declaration(
+            "MNIST under L∞ attacks: BIM against the natural and the robust network, with 1-NN scored on the "
+            "same images, and the attack on 1-NN, with the robust network scored on its images.",
+            curves,
+            [
+                *(stages.accuracy(study.attacked(model, "bim", backend)) for model in models),
+                stages.accuracy(on_neighbors, robust, made_for="nearest_neighbor"),
+            ],
+            notes=study.notes(f"BIM takes {mnist.steps} steps; {walk}.{through}", mnist.test_images),
+        ),
+        "fig14": Declaration(
+            "Test images, their adversarial examples for 1-NN, and those for the robust network, each with the "
+            "robust network's prediction and confidence.",
+            call("codim.plots.gallery:image_gallery"),
+            [stages.evaluation(robust, "gallery", call("codim.analysis.gallery:gallery"), pictures)],
+            notes=study.notes(
+                f"L∞, ε = {mnist.eps_inf:g}; {walk}. The first images of a seeded sample, one a digit, that both "
+                "classifiers get right and both attacks fool; where too few are, those that come closest.",
+                None,
+            ),
+        ),
+        "fig17": Declaration(
+            "MNIST under L∞ FGSM against the natural and the robust network, with 1-NN on the same images.",
+            curves,
+            [stages.accuracy(study.attacked(model, "fgsm", backend)) for model in models],
+            notes=study.notes(f"MNIST, FGSM in [0, 1].{through}", mnist.test_images),
+        ),
+        "projection_attack": Declaration(
+            "The robust MNIST network under the gradient-free projection attack as its queries mount, beside PGD "
+            "on the same images.",
+            call("codim.plots.queries:query_curves"),
+            [
+                stages.evaluation(robust, "queries", call(queries, gradient_steps=steps), {"examples": found})
+                for norm in ("inf", "2")
+                for found, steps in (
+                    (study.projected(norm), None),
+                    (study.pgd("robust", norm, mnist.projection_images), mnist.pgd_steps),
+                )
+            ],
+            notes=study.notes(
+                f"The robust network. {mnist.projection_candidates:,} test images are the candidates.",
+                mnist.projection_images,
+            ),
+        ),
+        "mnist_baselines": Declaration(
+            "Clean accuracy of the two MNIST networks and of 1-NN on the whole test set, and the networks' "
+            "accuracy under PGD.",
+            call("codim.plots.baselines:baseline_accuracies"),
+            [
+                *(
+                    stages.evaluation(
+                        study.network(model), "clean", call(clean, classifiers=["network"]), attack="none"
+                    )
+                    for model in models
+                ),
+                stages.evaluation(
+                    *(
+                        study.data,
+                        "clean",
+                        call(clean, classifiers=["nearest_neighbor"], made_for="nearest_neighbor"),
+                    ),
+                    cost=study.search_cost,
+                    attack="none",
+                ),
+                *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in models),
+            ],
+            notes=study.notes(
+                f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None
+            ),
+        ),
+    }

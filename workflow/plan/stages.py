@@ -1,0 +1,156 @@
+"""The steps that experiments are built from: dataset → networks → examples → evaluation → figure."""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codim.config import Config
+from plan.artifact import Artifact, Call, Cost, Published, call
+
+# Every table has these, empty where they do not apply.
+_COLUMNS = ("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "backend", "variant")
+_LARGEST_KEPT_BYTES = 100e6
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A figure: `draw` gets the rows of all `evaluations`, or else the table that `tabulate` returns."""
+
+    caption: str
+    draw: Call
+    evaluations: Iterable[Artifact] = ()
+    tabulate: Call | None = None
+    notes: Sequence[str] = ()
+
+    def publish(self, name: str, folder: str) -> Published:
+        settings = {
+            "draw": self.draw,
+            "tabulate": self.tabulate,
+            "notes": [note for note in self.notes if note],
+        }
+        inputs = {f"table{index}": made for index, made in enumerate(self.evaluations)}
+        return Published("figure", name, settings, inputs, folder=folder, caption=self.caption)
+
+
+def device_for(config: Config, *, heavy: bool) -> str:
+    """Small networks are faster on one core than on a GPU, so `auto` keeps them there."""
+    if config.device != "auto":
+        return config.device
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return "auto" if heavy and visible and shutil.which("nvidia-smi") else "cpu"
+
+
+def dataset(
+    label: str, make: Call, test_shape: tuple[int, int], source: Any = None, **columns: Any
+) -> Artifact:
+    """`test_shape` is (points, features). `source` holds keywords for `make` that cannot change the data."""
+    settings = {"make": make, "columns": dict.fromkeys(_COLUMNS) | columns}
+    return Artifact("dataset", label, settings, hints={"test_shape": test_shape, "source": source or {}})
+
+
+def networks(
+    data: Artifact,
+    label: str,
+    architecture: Call,
+    fit: Call,
+    batches: Sequence[range],
+    cost: Cost,
+    **columns: Any,
+) -> list[Artifact]:
+    """A file for each batch of seeds."""
+    settings = {"architecture": architecture, "fit": fit, "columns": data.columns | columns}
+    return [
+        Artifact(
+            *("train", f"{data.label}-{label}-seeds{seeds[0]}-{seeds[-1]}"),
+            *({**settings, "seeds": list(seeds)}, {"dataset": data}),
+            cost=cost,
+        )
+        for seeds in batches
+    ]
+
+
+def seed_batches(retrainings: int, per_job: int) -> list[range]:
+    return [range(first, min(first + per_job, retrainings)) for first in range(0, retrainings, per_job)]
+
+
+def examples(
+    subject: Artifact,
+    label: str,
+    attack: Call,
+    budgets: Sequence[float],
+    /,
+    *,
+    sample: int | None = None,
+    cost: Cost | None = None,
+    **columns: Any,
+) -> Artifact:
+    """Adversarial examples for `subject`, a file of networks or a bare dataset. Large files are temporary."""
+    settings, inputs = _about(subject, sample, columns)
+    points, features = inputs["dataset"].hints["test_shape"]
+    size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
+    settings |= {"attack": attack, "budgets": list(budgets)}
+    hints = {"temporary": size > _LARGEST_KEPT_BYTES}
+    return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost or subject.cost)
+
+
+def gradient_examples(
+    trained: Artifact,
+    attack: str,
+    norm: str,
+    budgets: Sequence[float],
+    *,
+    sample: int | None = None,
+    backend: str = "codim",
+    steps: int = 1,
+    step_size: float | None = None,
+) -> Artifact:
+    """FGSM, BIM or PGD. FGSM ignores `steps` and `step_size`."""
+    described = {"attack": attack, "norm": norm, "backend": backend}
+    path = {} if attack == "fgsm" else {"steps": steps, "step_size": step_size}
+    sweep = call("codim.attacks.sweep:gradient_sweep", **described, **path)
+    return examples(trained, f"{attack}-l{norm}", sweep, budgets, sample=sample, cost=None, **described)
+
+
+def evaluation(
+    subject: Artifact,
+    label: str,
+    measure: Call,
+    attacks: dict[str, Artifact] | None = None,
+    /,
+    *,
+    sample: int | None = None,
+    cost: Cost | None = None,
+    **columns: Any,
+) -> Artifact:
+    """Run `measure` on each network of `subject`. Each of `attacks` reaches it as a keyword."""
+    for found in (attacks or {}).values():
+        sample = found.settings["sample"]
+        columns = {key: value for key, value in found.columns.items() if value is not None} | columns
+    settings, inputs = _about(subject, sample, columns)
+    settings["measure"] = measure
+    inputs |= attacks or {}
+    return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs, cost=cost or subject.cost)
+
+
+def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -> Artifact:
+    """The network's and 1-NN's accuracy on `found`; by default, for the networks that it attacked."""
+    measure = call("codim.analysis.accuracy:accuracy_under_attack", **options)
+    label = f"{found.columns['attack']}-l{found.columns['norm']}-accuracy"
+    return evaluation(subject or found.inputs["networks"], label, measure, {"examples": found})
+
+
+def _about(
+    subject: Artifact, sample: int | None, columns: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Artifact]]:
+    """The settings and inputs from which a job builds its trials."""
+    settings = {
+        "sample": sample,
+        "seeds": subject.settings.get("seeds", []),
+        "columns": subject.columns | columns,
+    }
+    if subject.stage == "dataset":
+        return settings, {"dataset": subject}
+    settings["architecture"] = subject.settings["architecture"]
+    return settings, {"dataset": subject.inputs["dataset"], "networks": subject}

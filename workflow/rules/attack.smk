@@ -1,0 +1,31 @@
+rule attack:
+    """Make adversarial examples for a batch of retrainings."""
+    input:
+        unpack(ATTACK.inputs),
+    output:
+        examples="data/adversarial/{name}.h5",
+    log:
+        "logs/attack/{name}.log",
+    conda:
+        ENVIRONMENT
+    threads: ATTACK.threads
+    resources:
+        mem_mb=ATTACK.mem_mb,
+        runtime=ATTACK.runtime,
+        gpu=ATTACK.gpu,
+    params:
+        job=ATTACK.job,
+    shell:
+        RUN_JOB
+
+
+use rule attack as attack_large with:
+    output:
+        examples=temp("data/adversarial/temporary/{name}.h5"),
+
+
+rule adversarial_examples:
+    """All adversarial examples. The large files are evaluated and then removed."""
+    input:
+        catalogue.outputs("attack"),
+    localrule: True

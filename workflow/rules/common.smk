@@ -1,0 +1,73 @@
+import sys
+from pathlib import Path
+
+from snakemake.exceptions import WorkflowError
+
+sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent))
+
+from codim.config import load_config
+from codim.errors import UserError
+from plan.artifact import SCRIPTS
+from plan.catalogue import Catalogue
+
+PYTHON = sys.executable
+ENVIRONMENT = str(SCRIPTS.parent / "envs" / "codim.yaml")
+# tee shows a long job's progress as it logs it.
+RUN_JOB = "NUMBA_NUM_THREADS={threads} {PYTHON:q} {SCRIPTS:q}/{params.job.stage}.py {params.job:q} 2>&1 | tee {log:q}"
+
+try:
+    settings = load_config(config)
+    catalogue = Catalogue(settings)
+except UserError as error:
+    sys.exit(f"Error: {error}")
+
+# Local jobs take turns on the card, unless `--resources gpu=N` says otherwise.
+if workflow.is_main_process and workflow.local_exec and "gpu" not in workflow.global_resources:
+    workflow.register_resource("gpu", 1)
+
+
+wildcard_constraints:
+    name="[^/]+",
+
+
+class Stage:
+    """A rule's directives, looked up in the catalogue by the name of the file that is asked for."""
+
+    def __init__(self, stage):
+        self.stage = stage
+
+    def job(self, wildcards):
+        try:
+            return catalogue.find(self.stage, wildcards.name)
+        except UserError as error:
+            raise WorkflowError(str(error)) from None
+
+    def inputs(self, wildcards):
+        # A dataset's name fixes its contents, so its age, which copying changes, says nothing.
+        inputs = self.job(wildcards).inputs.items()
+        return {key: ancient(made.path) if made.stage == "dataset" else made.path for key, made in inputs}
+
+    def threads(self, wildcards):
+        return self.job(wildcards).cost.threads
+
+    def mem_mb(self, wildcards):
+        return self.job(wildcards).cost.mem_mb
+
+    def runtime(self, wildcards):
+        return self.job(wildcards).cost.minutes
+
+    def gpu(self, wildcards):
+        return int(self.job(wildcards).cost.device != "cpu")
+
+    def outdated(self, wildcards):
+        """A marker that is newer than a fixed-name output exactly when that records another digest."""
+        published = self.job(wildcards)
+        marker = Path("data/markers", published.path).with_suffix("")
+        current = published.is_current()
+        if not (current and marker.exists()):
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        return ancient(str(marker)) if current else str(marker)
+
+
+DATASET, TRAIN, ATTACK, EVALUATE, FIGURE = map(Stage, ("dataset", "train", "attack", "evaluate", "figure"))

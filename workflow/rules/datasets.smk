@@ -1,0 +1,25 @@
+rule dataset:
+    """Sample a manifold, or read a published dataset."""
+    input:
+        unpack(DATASET.inputs),
+    output:
+        dataset="data/datasets/{name}.h5",
+    log:
+        "logs/dataset/{name}.log",
+    conda:
+        ENVIRONMENT
+    threads: DATASET.threads
+    resources:
+        mem_mb=DATASET.mem_mb,
+        runtime=DATASET.runtime,
+    params:
+        job=DATASET.job,
+    shell:
+        RUN_JOB
+
+
+rule datasets:
+    """All datasets."""
+    input:
+        catalogue.outputs("dataset"),
+    localrule: True

@@ -1,0 +1,26 @@
+rule train:
+    """Train a batch of retrainings."""
+    input:
+        unpack(TRAIN.inputs),
+    output:
+        networks="data/models/{name}.h5",
+    log:
+        "logs/train/{name}.log",
+    conda:
+        ENVIRONMENT
+    threads: TRAIN.threads
+    resources:
+        mem_mb=TRAIN.mem_mb,
+        runtime=TRAIN.runtime,
+        gpu=TRAIN.gpu,
+    params:
+        job=TRAIN.job,
+    shell:
+        RUN_JOB
+
+
+rule models:
+    """All trained networks."""
+    input:
+        catalogue.outputs("train"),
+    localrule: True

@@ -1,0 +1,12 @@
+"""Gather a figure's table, and draw it."""
+
+import pandas as pd
+
+from codim import store
+from codim.job import current_job
+from codim.plots.page import save_figure
+
+with current_job() as job:
+    tables = [store.read_table(path) for path in job.inputs.values()]
+    table = pd.concat(tables, ignore_index=True) if tables else job.function("tabulate")()
+    save_figure(table, job.function("draw"), job.output, job.settings["notes"], job.hints["digest"])
