@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from codim.datasets.mnist import read_mnist
 from codim.geometry import neighbors
 from codim.geometry.manifolds import Circles, Planes
 from codim.geometry.screen import Screen
@@ -80,8 +82,8 @@ def test_small_lattices_at_any_scale(data, count, width, offset, exponent):
 @pytest.mark.parametrize("k", [1, 10])
 def test_agrees_with_scikit_learn_near_and_far_from_the_principal_subspace(noisy_share, k):
     rng = np.random.default_rng(2)
-    points, queries = decaying_cloud(3000, 0) + 0.1 * rng.random((3000, 96)), decaying_cloud(150, 1)
-    queries[rng.random(150) < noisy_share, 48:] += 50
+    points, queries = decaying_cloud(3000, 0) + 0.1 * rng.random((3000, 96)), decaying_cloud(400, 1)
+    queries[rng.random(400) < noisy_share, 48:] += rng.normal(0, 50, 48)
     expected = NearestNeighbors(n_neighbors=k).fit(points).kneighbors(queries)
     distances, indices = unlabelled(points).neighbors(queries, k)
     np.testing.assert_array_equal(indices, expected[1])
@@ -90,19 +92,24 @@ def test_agrees_with_scikit_learn_near_and_far_from_the_principal_subspace(noisy
 
 @pytest.mark.parametrize("rank", [None, 4, 40])
 @pytest.mark.parametrize("query_scale", [1e-6, 1, 1e6, 1e60])
-def test_screens_never_exceed_the_distance(rank, query_scale):
+def test_screens_are_sound(rank, query_scale):
     points = decaying_cloud(200, 0)
     queries = np.concatenate([points[:20], decaying_cloud(20, 1)]) * query_scale
     screen = Screen(points, rank)
     scores, shifts = screen.scores(queries)
-    assert np.all(scores + shifts[:, None] <= squared_distances(points, queries) / screen.unit**2)
+    squares = squared_distances(points, queries) / screen.unit**2
+    assert np.all(scores + shifts[:, None] <= squares)
+    scores, shifts = screen.upper_scores(queries)
+    assert np.all(shifts[:, None] - scores >= squares)
+    scores, shifts = screen.linear_scores(queries, points[0])
+    assert np.all(shifts[:, None] - scores >= queries @ (points - points[0]).T / screen.unit)
 
 
 @pytest.mark.parametrize("rotated", [False, True])
 def test_manifolds_in_high_codimension(rotated):
     rng = np.random.default_rng(0)
     for points in Planes(98).grid(1.0)[0], Circles(99).sample(200)[0]:
-        queries = points[::9] + rng.normal(0, 0.1, points[::9].shape)
+        queries = points[::4] + rng.normal(0, 0.1, points[::4].shape)
         rotation = np.linalg.qr(rng.standard_normal((100, 100))).Q if rotated else np.eye(100)
         assert_matches_brute_force((points @ rotation).astype(np.float32), queries @ rotation, 1)
 
@@ -157,3 +164,9 @@ x = numpy.arange(3000.0)
 assert (NearestNeighbor(x, x).predict(x) == x).all()
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+
+
+@pytest.mark.skipif("CODIM_MNIST_DIR" not in os.environ, reason="needs MNIST")
+def test_mnist_accuracy():
+    mnist = read_mnist(Path(os.environ["CODIM_MNIST_DIR"]))
+    assert np.sum(NearestNeighbor(mnist.x_train, mnist.y_train).predict(mnist.x_test) == mnist.y_test) == 9691

@@ -28,7 +28,7 @@ def thread_count() -> int:
 def for_each_block(work: Callable[[slice], None], count: int, size: int) -> None:
     """Call `work` on slices of at most `size` rows that cover range(count)."""
     blocks = [slice(start, min(start + size, count)) for start in range(0, count, size)]
-    threads = min(thread_count(), len(blocks))
+    threads = min(thread_count(), len(blocks)) if len(blocks) > 1 else 1
     # BLAS's limit is global, so only one caller at a time may lower and restore it.
     if threads < 2 or not _pool_in_use.acquire(blocking=False):
         for block in blocks:

@@ -14,6 +14,8 @@ BLOCK_ROWS = 256  # BLAS repacks the screen's table for each block, so fewer row
 CACHED_SCORES = 2**19  # Small training sets take more rows, while their scores fit in the cache.
 MOST_SCORES = 2**24  # Huge ones take fewer, to bound the memory.
 MEASUREMENT_COST = 16  # Measuring one pair directly costs as much as screening this many in full.
+MOST_DIRECTIONS = 126  # With the two extra terms, a row of the low-rank screen has 128.
+SAMPLE_QUERIES = 32  # Enough to judge that screen; fewer are not worth building it for.
 
 
 class NeighborSearch:
@@ -70,25 +72,16 @@ class NeighborSearch:
             if len(rows):
                 squares[rows], indices[rows] = self._scan(queries, rows, int(k), rank)
 
-        for rank in self._cheap_ranks(k):
-            rows = np.flatnonzero(indices[:, 0] < 0)
-            # A screen of r directions takes about as long to build as 4r queries take without it.
-            if len(rows) < (1 if rank in self._screens else 4 * rank):
-                break
-            # Far from the principal subspace it prunes badly, so try a sample first.
-            sample = rows[:: 1 + len(rows) // 64]
-            settle(sample, rank)
-            if np.mean(indices[sample, 0] >= 0) >= 0.5:
-                settle(np.setdiff1d(rows, sample, assume_unique=True), rank)
+        rank = min(MOST_DIRECTIONS, self.points.shape[1] // 4)
+        large = rank >= 16 and self.count >= 16 * MEASUREMENT_COST * k
+        if large and len(x) >= (1 if rank in self._screens else SAMPLE_QUERIES):
+            # Far from the principal subspace the low-rank screen prunes badly, so try a sample first.
+            in_sample = np.arange(len(x)) % (1 + len(x) // SAMPLE_QUERIES) == 0
+            settle(np.flatnonzero(in_sample), rank)
+            if np.mean(indices[in_sample, 0] >= 0) >= 0.5:
+                settle(np.flatnonzero(~in_sample), rank)
         settle(np.flatnonzero(indices[:, 0] < 0), None)
         return squares, indices
-
-    def _cheap_ranks(self, k: int) -> list[int]:
-        """The low-rank screens worth trying before the full one, cheapest first."""
-        width = self.points.shape[1]
-        if width < 64 or self.count < 16 * MEASUREMENT_COST * k:
-            return []
-        return [min(126, width // 6), min(318, width // 2)]
 
     def _scan(self, queries: NDArray, rows: NDArray, k: int, rank: int | None) -> tuple[NDArray, NDArray]:
         """Search for `queries[rows]` behind one screen. Only a screen with a `rank` may give up on some."""

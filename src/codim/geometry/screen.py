@@ -1,4 +1,4 @@
-"""Lower bounds on all squared distances to a set of points, from one float32 matrix product."""
+"""Bounds on all squared distances to a set of points, from one float32 matrix product."""
 
 import math
 
@@ -31,7 +31,7 @@ class Screen:
         squares = np.empty(count)
 
         def fill(rows: slice) -> None:
-            sketch, squares[rows] = self._sketch(points[rows])
+            sketch, squares[rows] = self._sketch(self._centred(points[rows]))
             np.multiply(sketch, -2, out=self._table[rows, :-1])
             self._table[rows, -1] = squares[rows]
 
@@ -42,34 +42,50 @@ class Screen:
 
     def scores(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         """Scores (n, N) and shifts (n,), with score + shift ≤ squared distance / unit², rounding included."""
-        sketch, squares = self._sketch(queries)
+        scores, squares, margin = self._product(self._centred(queries), 1)
+        return scores, squares - margin
+
+    def upper_scores(self, queries: NDArray) -> tuple[NDArray, NDArray]:
+        """As `scores`, but shift − score ≥ squared distance / unit²."""
+        scores, squares, margin = self._product(-self._centred(queries), -1)
+        return scores, squares + margin
+
+    def linear_scores(self, slopes: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
+        """For `slopes` (n, d) and an `origin` (d,): shift − score ≥ slope·(point − origin) / unit."""
+        scores, _, margin = self._product(slopes / 2, 0)
+        return scores, margin - slopes @ self._centred(origin)
+
+    def _product(self, vectors: NDArray, weight: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Scores (n, N) at most weight·‖b‖² − 2a·b + margin, for each vector a and centred point b.
+
+        Also returns ‖a‖² (n,) and the margins (n,).
+        """
+        sketch, squares = self._sketch(vectors)
         lengths = np.sqrt(squares)
         too_far = lengths > FARTHEST_QUERY
-        sketch[too_far] = 0
-        rows = np.ones((len(queries), self._terms), np.float32)
-        rows[:, :-1] = sketch
+        rows = np.full((len(vectors), self._terms), weight, np.float32)
+        rows[:, :-1] = np.where(too_far[:, None], 0, sketch) if too_far.any() else sketch
         # In any order of summation, a dot product of t terms errs by at most about t·u·Σ|term|.
         # eps is 2u, which leaves room for rounding the factors and for higher orders.
         single, double = np.finfo(np.float32), np.finfo(np.float64)
         margin = (self._terms + 4) * float(single.eps) * self._radius * (2 * lengths + self._radius)
         margin += (self._terms + 4) * float(single.tiny) * (2 * lengths + 2)
-        margin += (queries.shape[1] + 4) * 4 * double.eps * (lengths + self._radius) ** 2
-        return rows @ self._table.T, np.where(too_far, -np.inf, squares - margin)
+        margin += (vectors.shape[1] + 4) * 4 * double.eps * (lengths + self._radius) ** 2
+        return rows @ self._table.T, squares, np.where(too_far, np.inf, margin)
 
     def _centred(self, x: NDArray) -> NDArray:
         centred = x - self._centre
         centred *= 1 / self.unit
         return centred
 
-    def _sketch(self, x: NDArray) -> tuple[NDArray, NDArray]:
+    def _sketch(self, centred: NDArray) -> tuple[NDArray, NDArray]:
         """The sketches (n, terms − 1) and squared lengths (n,) of the centred points."""
-        centred = self._centred(x)
         squares = np.einsum("ij,ij->i", centred, centred)
         if self._basis is None:
             return centred, squares
         along = centred @ self._basis
         # The subtraction cancels, so round the rest up.
-        rest = squares * (1 + x.shape[1] * 2.0**-44) - np.einsum("ij,ij->i", along, along)
+        rest = squares * (1 + centred.shape[1] * 2.0**-44) - np.einsum("ij,ij->i", along, along)
         return np.column_stack([along, np.sqrt(rest.clip(0))]), squares
 
 
