@@ -16,7 +16,7 @@ _LARGEST_KEPT_BYTES = 100e6
 
 @dataclass(frozen=True)
 class Declaration:
-    """A figure: `draw` gets the rows of all `evaluations`, or else the table that `tabulate` returns."""
+    """A figure: `draw` gets the rows of all `evaluations`, then those that `tabulate` returns."""
 
     caption: str
     draw: Call

@@ -8,5 +8,7 @@ from codim.plots.page import save_figure
 
 with current_job() as job:
     tables = [store.read_table(path) for path in job.inputs.values()]
-    table = pd.concat(tables, ignore_index=True) if tables else job.function("tabulate")()
+    if job.settings["tabulate"]:
+        tables.append(job.function("tabulate")())
+    table = pd.concat(tables, ignore_index=True)
     save_figure(table, job.function("draw"), job.output, job.settings["notes"], job.hints["digest"])

@@ -41,14 +41,21 @@ Engine = Callable[[Tensor, Tensor, Sequence[Scalar], Ascent, Tensor | None], Per
 
 
 def ascend(
-    logits: Logits, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
+    logits: Logits,
+    x: Tensor,
+    y: Tensor,
+    budgets: Sequence[Scalar],
+    ascent: Ascent,
+    noise: Tensor | None,
+    *,
+    region: type[Ball] = Ball,
 ) -> Perturbed:
-    """The autograd engine."""
+    """The autograd engine. A subclass of `Ball` as `region` narrows where the points may go."""
     heading = _Heading(logits, y, ascent)
     points, stalled = [], []
     shared = None  # the last state that no projection has touched: larger budgets go on from there
     for number, eps in enumerate(budgets, 1):
-        ball = Ball(x, eps, ascent.norm, ascent.bounds)
+        ball = region(x, eps, ascent.norm, ascent.bounds)
         if shared is None:
             start = ball.start(noise)
             shared = 0, start, heading(start)
