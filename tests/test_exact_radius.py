@@ -97,9 +97,10 @@ def test_lattices_with_duplicates_and_ties(norm, data, count, width, offset, box
     assert found.radius[0] == pytest.approx(brute_force(points, labels, x[0], y[0], norm, bounds), abs=1e-7)
 
 
-@both_norms
+@pytest.mark.parametrize(("norm", "narrow"), [(2, 0), (np.inf, 0), (np.inf, 16)])
 @pytest.mark.parametrize("bounds", [None, (0, 1), (0.4, 0.6), (0.4, np.inf)])
-def test_random_clouds_with_guards_added_one_by_one(monkeypatch, norm, bounds):
+def test_random_clouds_with_guards_added_one_by_one(monkeypatch, norm, narrow, bounds):
+    monkeypatch.setattr(polyhedra, "NARROW", narrow)
     monkeypatch.setattr(cells, "FIRST_GUARDS", 1)
     monkeypatch.setattr(cells, "NEW_GUARDS", 1)
     rng = np.random.default_rng(0)
@@ -165,6 +166,13 @@ def test_the_tie_rule_decides_where_a_cell_only_touches_the_box(norm):
     assert checked_radius([[2], [0]], [1, 0], [[0]], [0], norm, (0, 1)).radius == 1
 
 
+@pytest.mark.filterwarnings("ignore:1 of 1 points have no radius")
+def test_a_thin_wedge_in_the_box_is_never_taken_for_empty():
+    # The bisector enters the box's face x₁ = 1.5 at x₂ ≈ 0, at an angle of 3e-6.
+    found = exact_radius(NearestNeighbor([[1, -1.5e-6], [2, 1.5e-6]], [0, 1]), [[1, -1]], [0], 2, (-1.5, 1.5))
+    assert found.failed or found.radius == pytest.approx(np.hypot(0.5, 1), abs=1e-4)
+
+
 def test_one_class_and_no_rows():
     model = NearestNeighbor(np.eye(2), [7, 7])
     found = exact_radius(model, [[0, 0]], [7])
@@ -192,6 +200,7 @@ def test_image_tensors_clipped_in_float32():
 )
 def test_a_solver_failure_is_never_a_radius(monkeypatch, norm, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)
+    monkeypatch.setattr(polyhedra, "NARROW", 0)
     with pytest.warns(RuntimeWarning, match="1 of 2 points have no radius"):
         found = exact_radius(NearestNeighbor([[0], [2]], [0, 1]), [[0], [0]], [0, 1], norm)
     assert found.failed.tolist() == [True, False]

@@ -53,7 +53,7 @@ class CellSearch:
         self._known = guards.members[:0]
 
     def nearest_crossing(self, floors: NDArray, scores: NDArray) -> Crossing | None:
-        """Visit targets by rising lower bound, starting from what `FirstFloors` gives. Overwrites `floors`."""
+        """Visit targets by rising lower bound, from what `FirstFloors` gives. Overwrites `floors`."""
         members = self.guards.members
         first = members[np.argpartition(scores[members], min(FIRST_GUARDS, len(members) - 1))[:FIRST_GUARDS]]
         self._known = first[np.argsort(scores[first])]

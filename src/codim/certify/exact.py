@@ -44,7 +44,7 @@ class ExactRadius:
 def exact_radius(
     nn: NearestNeighbor, x: Any, y: Any, norm: NormLike = 2, bounds: tuple[Any, Any] | None = None
 ) -> ExactRadius:
-    """The size, in `norm`, of the smallest perturbation after which `nn` denies `x` (n, ...) its label `y` (n,).
+    """The least perturbation, in `norm`, that makes `nn` misclassify `x` (n, ...) with labels `y` (n,).
 
     `bounds` is a pair (low, high) that perturbed points stay within: numbers, or arrays that broadcast to
     one point. A training point with two labels counts as wrong for both.

@@ -78,7 +78,7 @@ def most_promising(
     `guards_used` (N,) guards. Both are raised in place, and no further than the choice needs.
     """
     normal = np.empty(len(x))
-    first, chosen = np.argmin(floors), -1
+    first, chosen = int(np.argmin(floors)), -1
     for turn in range(-1, len(floors)):
         target = first if turn < 0 else turn
         while floors[target] < cutoff and guards_used[target] < len(guards):

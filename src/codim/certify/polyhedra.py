@@ -1,4 +1,4 @@
-"""The shortest step into a polyhedron within a box: a QP under L2 (DAQP), LPs under L∞ (HiGHS)."""
+"""The shortest step into a polyhedron within a box: a QP under L2, and LPs under L∞."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from codim.certify.halfspaces import halfspace_distance
 
 TOLERANCE = 1e-10  # Absolute: callers scale their problems to about 1.
 NEWTON_STEPS = 50
+NARROW = 16
 
 
 class SolverError(RuntimeError):
@@ -52,27 +53,41 @@ def shortest_step(region: Polyhedron, norm: float) -> tuple[NDArray, NDArray] | 
 
 def _shortest_l2(region: Polyhedron) -> tuple[NDArray, NDArray] | None:
     normals, offsets, low, high = region
-    if np.isfinite(low).any() or np.isfinite(high).any():
-        return _solve_qp(*region)
-    # With no box the step lies in the normals' span, so m variables do.
-    triangle = np.linalg.qr(normals.T, mode="r")
-    found = _solve_qp(np.ascontiguousarray(triangle.T), offsets, low[:0], high[:0])
-    return None if found is None else (found[1] @ normals, found[1])
-
-
-def _solve_qp(
-    normals: NDArray, offsets: NDArray, low: NDArray, high: NDArray
-) -> tuple[NDArray, NDArray] | None:
+    boxed = np.isfinite(low).any() or np.isfinite(high).any()
+    if not boxed:  # The step then lies in the normals' span, so m variables do.
+        triangle = np.asarray(np.linalg.qr(normals.T, mode="r"))
+        normals, low, high = triangle.T.copy(), low[:0], high[:0]
     count, width = normals.shape
     upper, lower = np.append(high, np.full(count, np.inf)), np.append(low, offsets)
     step, _, flag, info = daqp.solve(
-        np.eye(width), np.zeros(width), normals, upper, lower, primal_tol=TOLERANCE, eps_prox=0
+        np.eye(width), np.zeros(width), normals, upper, lower, primal_tol=TOLERANCE, sing_tol=1e-14
     )
-    if flag == -1:
+    # DAQP can take a thin wedge for an empty set, whereas the LPs prove emptiness by their duals.
+    if flag == -1 and _shortest_linf(region) is None:
         return None
     if flag != 1:
         raise SolverError(f"DAQP ended with flag {flag}")
-    return step, np.maximum(-info["lam"][-count:], 0)
+    weights = np.maximum(-info["lam"][-count:], 0)
+    return step if boxed else weights @ region.normals, weights
+
+
+def _shortest_linf_narrow(region: Polyhedron) -> tuple[NDArray, NDArray] | None:
+    """A shortcut for few coordinates, where setting HiGHS up costs most: the whole LP in (δ, radius) by DAQP.
+
+    None unless the step is feasible and the duals prove it shortest.
+    """
+    normals, offsets, low, high = region
+    count, width = normals.shape
+    rows = np.zeros((2 * width + count, width + 1))
+    rows[:, :-1], rows[:-count, -1] = np.vstack([np.eye(width), -np.eye(width), normals]), 1
+    upper = np.append(high, np.full(1 + len(rows), np.inf))
+    lower = np.concatenate([low, np.zeros(1 + 2 * width), offsets])
+    values, _, flag, info = daqp.solve(None, np.eye(width + 1)[-1], rows, upper, lower, primal_tol=TOLERANCE)
+    if flag != 1:
+        return None
+    step, weights = values[:-1], np.maximum(-info["lam"][-count:], 0)
+    gap = abs(np.abs(step).max() - region.floor(weights, np.inf))
+    return (step, weights) if max(gap, np.max(offsets - normals @ step)) <= TOLERANCE else None
 
 
 def _shortest_linf(region: Polyhedron) -> tuple[NDArray, NDArray] | None:
@@ -81,6 +96,8 @@ def _shortest_linf(region: Polyhedron) -> tuple[NDArray, NDArray] | None:
     With the radius fixed, ball and box are plain bounds, so the LP has m rows rather than m + 2d.
     """
     count, width = region.normals.shape
+    if width <= NARROW and (found := _shortest_linf_narrow(region)):
+        return found
     solver = _slack_program(region)
     columns = np.arange(width, dtype=np.int32)
     radius = region.floor(np.eye(count)[np.argmax(region.offsets)], np.inf)
@@ -96,9 +113,9 @@ def _shortest_linf(region: Polyhedron) -> tuple[NDArray, NDArray] | None:
             raise SolverError(f"HiGHS ended with {solver.getModelStatus().name}")
         solution = solver.getSolution()
         values, weights = np.array(solution.col_value), np.maximum(solution.row_dual, 0)
-        if values[-1] >= -TOLERANCE:
+        previous, radius = radius, region.floor(weights, np.inf)
+        if values[-1] >= -TOLERANCE or radius <= previous:  # The second: HiGHS's own tolerance is reached.
             return values[:-1], weights
-        radius = region.floor(weights, np.inf)
     raise SolverError(f"the L∞ radius still moved after {NEWTON_STEPS} steps")
 
 
