@@ -17,4 +17,15 @@ mnist:
     steps: 40
     step_size: 0.01
     ramp: 0
-    precision: float32
+    compiled: true
+
+spheres:
+  relu_points: 50000000
+  quadratic_points: 50000000
+  training_set_points: 50000000
+  other_dimensions: [20, 50, 70, 100, 150, 200]
+  other_dimension_points: 50000000
+  test_points: 20000000
+  other_test_points: 20000000
+  attacked_points: 1000
+  steps: 1000

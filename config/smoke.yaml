@@ -1,13 +1,13 @@
 # Tiny settings that run every rule, for tests. The figures show nothing of the science.
 run: smoke
 retrainings: 2
-codimensions: [1, 10]
+codimensions: [2]
 
 circles:
   samples: 100
 
 planes:
-  covers: [1, 2]
+  covers: [1]
 
 training:
   epochs: 15
@@ -27,3 +27,21 @@ mnist:
   threads: 1
   natural: {epochs: 2, batch_size: 25}
   robust: {epochs: 2, batch_size: 25, steps: 1, step_size: 0.3}
+
+spheres:
+  dimension: 30
+  hidden_units: 40
+  batch_size: 250
+  learning_rate: 3.0e-3
+  relu_points: 20000
+  quadratic_points: 20000
+  training_set: null
+  other_widths: []
+  other_dimensions: []
+  test_points: 4000
+  other_test_points: 2000
+  attacked_points: 10
+  steps: 30
+  step_size: 0.05
+  pair_points: 200
+  slice_resolution: 31

@@ -47,7 +47,7 @@ class MnistStudy:
         schedule = {"epochs", "max_steps", "batch_size", "learning_rate", "schedule", "ramp"}
         adversary = None
         if isinstance(recipe, Robust):
-            adversary = recipe.model_dump(include={"eps", "steps", "step_size", "precision"})
+            adversary = recipe.model_dump(include={"eps", "steps", "step_size", "precision", "compiled"})
             adversary |= {"rule": "pgd", "norm": "inf"}
         fit = call(
             "codim.training.retraining:retrain",
@@ -69,7 +69,11 @@ class MnistStudy:
         return stages.gradient_examples(self.network(model), attack, **options | changes)
 
     def pgd(self, model: str, norm: str = "inf", sample: int | None = None) -> Artifact:
-        path = {"steps": self.mnist.pgd_steps, "step_size": None, "sample": sample or self.mnist.test_images}
+        path: dict[str, Any] = {
+            "steps": self.mnist.pgd_steps,
+            "step_size": None,
+            "sample": sample or self.mnist.test_images,
+        }
         return self.attacked(model, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
 
     def budget(self, norm: str) -> float:

@@ -6,10 +6,10 @@ rule evaluate:
         table="data/evaluations/{name}.h5",
     log:
         "logs/evaluate/{name}.log",
-    conda:
-        ENVIRONMENT
     # Going first frees each temporary file of examples before the next is made.
     priority: 1
+    conda:
+        ENVIRONMENT
     threads: EVALUATE.threads
     resources:
         mem_mb=EVALUATE.mem_mb,

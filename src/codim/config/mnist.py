@@ -40,7 +40,8 @@ class Natural(Section):
 
 
 class Robust(Natural):
-    epochs: PositiveInt = 10
+    epochs: PositiveInt = 8
+    batch_size: PositiveInt = 50
     eps: Annotated[float, Field(gt=0, le=1)] = 0.3
     """The training adversary's L∞ budget."""
     steps: PositiveInt = 5
@@ -51,6 +52,8 @@ class Robust(Natural):
     """The share of training over which the budget rises from 0."""
     precision: Literal["auto", "float32"] = "auto"
     """`auto` runs the training adversary in bfloat16 on hardware that has it. Evaluation is in float32."""
+    compiled: bool = False
+    """On a GPU, compile the attacked network. It takes about 15 s and a C compiler."""
 
 
 class Mnist(Section):

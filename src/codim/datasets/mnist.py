@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codim.config.mnist import Checksums
 from codim.datasets.dataset import Dataset
@@ -34,7 +35,7 @@ def read_mnist(
     training_images: int | None = None,
 ) -> Dataset:
     """Images (n, 1, 28, 28) in [0, 1], from `folder` if given and otherwise from the first good mirror."""
-    arrays = {}
+    arrays: dict[str, NDArray] = {}
     for part, name in FILES.items():
         checksum = (checksums or Checksums().model_dump())[part]
         content = (

@@ -3,14 +3,24 @@
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+
+class _GreyConv2d(nn.Conv2d):
+    """Tensor cores need eight input channels, and padding with zeros costs less than going without them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cuda and x.dtype == torch.bfloat16):
+            return super().forward(x)
+        x, weight = (nn.functional.pad(v.movedim(1, -1), (0, 7)).movedim(-1, 1) for v in (x, self.weight))
+        return self._conv_forward(x, weight, self.bias)
 
 
 def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn.Sequential:
     """Takes images (n, 1, 28, 28) in [0, 1]. The layers with weights are numbers 0, 3, 7 and 9."""
     # Pooling before the ReLU is the same function as after it, with a quarter of the ReLU's work.
     model = nn.Sequential(
-        *(nn.Conv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+        *(_GreyConv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(32, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(7 * 7 * 64, 1024), nn.ReLU(), nn.Linear(1024, 10)),
     )

@@ -32,7 +32,9 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
     """A tensor outside any autograd graph. It may share memory with `values`."""
     if isinstance(values, Tensor):
         return values.clone() if values.is_inference() else values.detach()
-    return torch.from_numpy(np.require(values, requirements="CW"))
+    array = np.asarray(values)
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
 
 
 def as_input(model: nn.Module, x: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def finish_axes(ax: Axes, rows: pd.DataFrame, title: str) -> None:
 
 def shared_legend(figure: Figure, *, collapsed: bool = False, columns: int = 5) -> None:
     """One legend under the panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))

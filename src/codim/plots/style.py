@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib as mpl
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from numpy.typing import NDArray
 
 # Okabe and Ito's colour-blind-safe palette. Series also differ by marker, for print in grey.
@@ -25,7 +26,7 @@ def journal_style() -> Iterator[None]:
     settings: dict[Any, Any] = {
         **sns.axes_style("ticks"),
         **sns.plotting_context("paper", font_scale=0.9),
-        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "font.sans-serif": ["DejaVu Sans"],  # ships with Matplotlib, so every machine draws alike
@@ -38,7 +39,9 @@ def journal_style() -> Iterator[None]:
         yield
 
 
-def panels(rows: int = 1, columns: int = 1, *, height: float = 2.6, **subplots: Any) -> tuple[Figure, NDArray]:
+def panels(
+    rows: int = 1, columns: int = 1, *, height: float = 2.6, **subplots: Any
+) -> tuple[Figure, NDArray]:
     """A page-wide figure and its axes (rows, columns), each row `height` inches tall."""
     figure = Figure(figsize=(PAGE_WIDTH, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **subplots)
@@ -55,4 +58,6 @@ def add_footnote(figure: Figure, text: str) -> None:
     if earlier:
         earlier[0].set_text(f"{earlier[0].get_text()}\n{text}")
     else:
+        for legend in figure.legends:  # or they would follow the enlarged page's edge, onto the note
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.text(0.01, 0, text, va="top", size=7, color=GREY, parse_math=False, wrap=True, gid="footnote")

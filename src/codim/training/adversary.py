@@ -25,7 +25,7 @@ class Adversary:
     """PGD with a random start. `Ascent` explains the rules; the defaults are the paper's for Planes.
 
     With `precision="auto"` the attack, but never the weights' update, runs in bfloat16 on hardware that
-    has it.
+    has it. `compiled` passes the attacked model through `torch.compile` on a GPU, which long runs repay.
     """
 
     rule: StepRule = "cleverhans"
@@ -35,6 +35,7 @@ class Adversary:
     step_size: float = 0.05
     backend: Backend = "codim"
     precision: Literal["float32", "auto"] = "float32"
+    compiled: bool = False
 
     def __post_init__(self) -> None:
         if self.rule not in ("pgd", "cleverhans", "sign"):
@@ -62,7 +63,10 @@ class Adversary:
         halve = self.precision == "auto" and self.backend == "codim" and has_bfloat16(device)
         if halve:
             frozen.bfloat16()
-        logits = Logits((lambda x: frozen(x.bfloat16()).float()) if halve else frozen, checked=False)
+        forward = (lambda x: frozen(x.bfloat16()).float()) if halve else frozen
+        if self.compiled and device.type == "cuda":
+            forward = torch.compile(forward, dynamic=False)
+        logits = Logits(forward, checked=False)
         engine = partial(ascend if self.backend == "codim" else ascend_cleverhans, logits)
         pairs = list(zip(frozen.state_dict().values(), model.state_dict().values(), strict=True))
 

@@ -87,7 +87,7 @@ class ShallowLearner:
         gradients = hidden.T @ points, b1_gradient, w2_gradient, b2_gradient
         self.count += 1
         adam_step = int(self.count[0]) if self.recipe.optimizer == "adam" else 0
-        settings = rate, self.recipe.weight_decay, adam_step, *ADAM_BETAS, ADAM_EPSILON
+        settings = float(rate), self.recipe.weight_decay, adam_step, *ADAM_BETAS, ADAM_EPSILON
         for array, gradient, moments in zip((w1, b1, w2, b2), gradients, self.moments, strict=True):
             descend(array.reshape(-1), gradient.reshape(-1), moments, *settings)
         if self.columns is not None:

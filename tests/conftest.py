@@ -1,0 +1,29 @@
+import gzip
+import hashlib
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes run side by side
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from codim.datasets.mnist import FILES
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def tiny_mnist(tmp_path_factory):
+    """Four gzipped IDX files of noisy bars, one bar a class, and their checksums."""
+    folder, rng, checksums = tmp_path_factory.mktemp("bars"), np.random.default_rng(0), {}
+    for split, count in (("train", 300), ("test", 60)):
+        labels = rng.permutation(np.arange(count) % 10).astype(np.uint8)
+        images = rng.integers(60, size=(count, 28, 28), dtype=np.uint8)
+        images[np.arange(count), 4 + 2 * labels, 4:24] = 255
+        for part, array in ((f"{split}_images", images), (f"{split}_labels", labels)):
+            content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+            (folder / f"{FILES[part]}.gz").write_bytes(gzip.compress(content))
+            checksums[part] = hashlib.sha256(content).hexdigest()
+    return folder, checksums

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+import codim
+
+MANIFOLDS = st.builds(
+    lambda kind, dimension, codimension: kind(dimension=dimension, codim=codimension),
+    st.sampled_from([codim.Spheres, codim.Planes]),
+    st.integers(1, 5),
+    st.integers(1, 6),
+)
+
+
+@pytest.mark.parametrize(("cover", "points"), [(1, 450), (0.5, 1682), (0.25, 6498)])
+def test_the_papers_grids_are_true_covers(cover, points):
+    planes = codim.Planes(3)
+    x, y = planes.grid(cover)
+    assert x.shape == (points, 5)
+    np.testing.assert_array_equal(x[:, 2:], np.outer(y, [0, 0, 2]))
+    np.testing.assert_allclose(cdist(planes.cell_centres(cover)[0][::7], x).min(1), cover, rtol=1e-5)
+    for grid in (x, planes.grid(cover, staggered=True)[0]):
+        assert cdist(planes.sample(500)[0], grid).min(1).max() <= cover
+
+
+@pytest.mark.parametrize("norm", [2, "inf"])
+@pytest.mark.parametrize("manifold", [codim.Circles(2), codim.Spheres(2), codim.Planes(2, 1)])
+def test_reach_is_half_the_gap_between_dense_samples(manifold, norm):
+    x, y = manifold.sample(1500)
+    half_gap = cdist(x[y == 0], x[y == 1], "euclidean" if norm == 2 else "chebyshev").min() / 2
+    assert manifold.reach(norm) - 1e-6 <= half_gap < manifold.reach(norm) * 1.05
+
+
+@given(MANIFOLDS, st.integers(0, 100))
+def test_the_normal_space_is_orthonormal_and_orthogonal_to_the_manifold(manifold, seed):
+    x, _ = manifold.sample(20, seed)
+    basis, point = manifold.normal_space(x[0]), x[0].astype(float)
+    np.testing.assert_allclose(basis @ basis.T, np.eye(manifold.codim), atol=1e-9)
+    # A tangent: toward a point of the same class, less the sphere's curvature.
+    chords = x[1:20] - point
+    if isinstance(manifold, codim.Spheres):
+        chords -= np.outer(chords @ point, point) / (point @ point)
+    np.testing.assert_allclose(chords @ basis.T, 0, atol=1e-6)
+    tilted = basis[0] + chords[0] / np.linalg.norm(chords[0]) * np.tan(np.radians(25))
+    assert manifold.angle_to_normal_space(point, tilted) == pytest.approx(25, abs=1e-3)
+
+
+def test_bad_arguments():
+    assert np.isnan(codim.Circles().angle_to_normal_space([1, 0], [0, 0]))
+    with pytest.raises(ValueError, match="codim"):
+        codim.Circles(0)
+    with pytest.raises(ValueError, match="over 2 GB"):
+        codim.Planes(1, 30).grid(1)

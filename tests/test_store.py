@@ -1,0 +1,75 @@
+import fcntl
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from codim import store
+from codim.datasets.synthetic import spheres
+from codim.errors import UserError
+
+DATA = spheres(1, 2, 300)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    with store.create(tmp_path / "circles.h5", "dataset", {"codim": 2}, [7]) as file:
+        store.write_dataset(file, DATA)
+    return tmp_path / "circles.h5"
+
+
+def test_plain_h5py_reads_the_data_and_its_provenance(saved):
+    with h5py.File(saved) as file:
+        np.testing.assert_array_equal(file["x_train"], DATA.x_train)
+        assert file.attrs["format_version"] == 1
+        assert json.loads(file.attrs["settings"]) == {"codim": 2}
+        assert file.attrs["seeds"].tolist() == [7]
+        assert json.loads(file.attrs["versions"])["numpy"] == np.__version__
+
+
+def test_a_table_comes_back_whole(tmp_path):
+    table = pd.DataFrame({"z": ["é<b>", ""], "a": [0.1, np.nan], "n": [1, 2], "flag": [True, False]})
+    with store.create(tmp_path / "t.h5", "evaluation", {}) as file:
+        store.write_table(file, table)
+    pd.testing.assert_frame_equal(store.read_table(tmp_path / "t.h5"), table)
+
+
+def test_a_locked_input_is_read(saved):
+    with saved.open() as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        np.testing.assert_array_equal(store.read_dataset(saved).y_test, DATA.y_test)
+
+
+def test_a_job_killed_mid_write_leaves_no_output(tmp_path):
+    script = """
+import os, pathlib, sys
+from codim import store
+with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
+    file["x"] = [1]
+    file.flush()
+    os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "out.h5"]).returncode == -9
+    assert not (tmp_path / "out.h5").exists()
+
+
+def test_a_failed_write_keeps_the_old_file(saved):
+    before = saved.read_bytes()
+    with pytest.raises(ZeroDivisionError), store.create(saved, "dataset", {}):
+        _ = 1 / 0
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("fault", ["truncated", "foreign", "newer"])
+def test_a_bad_input_is_named(saved, fault):
+    if fault == "truncated":
+        saved.write_bytes(saved.read_bytes()[:5000])
+    else:
+        with h5py.File(saved, "w" if fault == "foreign" else "r+") as file:
+            file.attrs["format_version"] = 99
+    with pytest.raises(UserError, match=r"circles\.h5.*(Delete it|upgrade)"):
+        store.read_dataset(saved)
