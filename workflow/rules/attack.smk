@@ -14,7 +14,7 @@ rule attack:
         runtime=ATTACK.runtime,
         gpu=ATTACK.gpu,
     params:
-        job=ATTACK.job,
+        command=ATTACK.command,
     shell:
         RUN_JOB
 

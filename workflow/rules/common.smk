@@ -10,10 +10,10 @@ from codim.errors import UserError
 from plan.artifact import SCRIPTS
 from plan.catalogue import Catalogue
 
-PYTHON = sys.executable
+PYTHON = Path(sys.executable)
 ENVIRONMENT = str(SCRIPTS.parent / "envs" / "codim.yaml")
 # tee shows a long job's progress as it logs it.
-RUN_JOB = "NUMBA_NUM_THREADS={threads} {PYTHON:q} {SCRIPTS:q}/{params.job.stage}.py {params.job:q} 2>&1 | tee {log:q}"
+RUN_JOB = "NUMBA_NUM_THREADS={threads} {params.command:q} 2>&1 | tee {log:q}"
 
 try:
     settings = load_config(config)
@@ -41,6 +41,9 @@ class Stage:
             return catalogue.find(self.stage, wildcards.name)
         except UserError as error:
             raise WorkflowError(str(error)) from None
+
+    def command(self, wildcards):
+        return [PYTHON, SCRIPTS / f"{self.stage}.py", self.job(wildcards)]
 
     def inputs(self, wildcards):
         # A dataset's name fixes its contents, so its age, which copying changes, says nothing.
@@ -71,3 +74,7 @@ class Stage:
 
 
 DATASET, TRAIN, ATTACK, EVALUATE, FIGURE = map(Stage, ("dataset", "train", "attack", "evaluate", "figure"))
+
+
+def prune_command(*options):
+    return lambda wildcards: [PYTHON, SCRIPTS / "prune.py", *options, "--", *catalogue.unused()]

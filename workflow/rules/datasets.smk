@@ -13,7 +13,7 @@ rule dataset:
         mem_mb=DATASET.mem_mb,
         runtime=DATASET.runtime,
     params:
-        job=DATASET.job,
+        command=DATASET.command,
     shell:
         RUN_JOB
 

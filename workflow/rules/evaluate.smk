@@ -16,7 +16,7 @@ rule evaluate:
         runtime=EVALUATE.runtime,
         gpu=EVALUATE.gpu,
     params:
-        job=EVALUATE.job,
+        command=EVALUATE.command,
     shell:
         RUN_JOB
 

@@ -16,7 +16,7 @@ rule figure:
         mem_mb=FIGURE.mem_mb,
         runtime=FIGURE.runtime,
     params:
-        job=FIGURE.job,
+        command=FIGURE.command,
     shell:
         RUN_JOB
 

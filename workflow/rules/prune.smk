@@ -1,20 +1,18 @@
 rule prune:
     """List the cached files that this config does not use."""
-    input:
-        [],
     log:
         "logs/prune.log",
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        unused=lambda wildcards: [str(path) for path in catalogue.unused()],
-        action="",
+        command=prune_command(),
     shell:
-        "{PYTHON:q} {SCRIPTS:q}/prune.py {params.action} -- {params.unused:q} | tee {log:q}"
+        RUN_JOB
 
 
 use rule prune as prune_remove with:
+    log:
+        "logs/prune_remove.log",
     params:
-        unused=lambda wildcards: [str(path) for path in catalogue.unused()],
-        action="--remove",
+        command=prune_command("--remove"),

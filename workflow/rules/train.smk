@@ -14,7 +14,7 @@ rule train:
         runtime=TRAIN.runtime,
         gpu=TRAIN.gpu,
     params:
-        job=TRAIN.job,
+        command=TRAIN.command,
     shell:
         RUN_JOB
 

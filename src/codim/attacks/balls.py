@@ -21,7 +21,7 @@ def steepest(gradient: Tensor, norm: float) -> Tensor:
         return gradient.sign()
     if gradient.is_cpu:  # looking first saves three passes, but would stall a GPU
         length = lengths(gradient)
-        if 1e-15 < length.min() and length.max() < 1e15:
+        if length.min() > 1e-15 and length.max() < 1e15:
             return gradient / length
     # Scaling first keeps the squares from underflowing or overflowing.
     largest = gradient.abs().amax(dim=_row_axes(gradient), keepdim=True)
