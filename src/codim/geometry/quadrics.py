@@ -1,0 +1,85 @@
+"""The error set of a quadratic network: the points z of a sphere with Σ cᵢzᵢ² > 0.
+
+Shares of the sphere come as natural logarithms, since they can be far below floating point's range.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import brentq
+from scipy.special import log_ndtr
+
+_CONTOUR_STEP, _CONTOUR_END = 0.02, 40.0
+_BISECTIONS = 60
+
+
+def error_coefficients(alphas: ArrayLike, radius: float, *, inner: bool) -> NDArray:
+    """The c (d,) of one sphere, for a classifier that says "outer" where Σ αᵢxᵢ² > 1."""
+    excess = np.asarray(alphas, float) - radius**-2
+    return excess if inner else -excess
+
+
+def log_share_normal(coefficients: ArrayLike) -> float:
+    """The paper's estimate, which takes Σ cᵢgᵢ² for normal: Φ(Σc / √(2Σc²))."""
+    c = _checked(coefficients)
+    return float(log_ndtr(c.sum() / math.sqrt(2 * c @ c))) if c.any() else -math.inf
+
+
+def log_share(coefficients: ArrayLike) -> float:
+    """The exact share, to about 8 digits however small it is.
+
+    It is P(Σ cᵢgᵢ² > 0) for standard normal g, which is the integral of M(s)/(2πi·s) up any vertical line
+    in the right half of the strip where the moment generating function M exists. On the line through
+    the saddle point, the integrand is a single bump, so nothing cancels.
+    """
+    c = _checked(coefficients)
+    if c.max() <= 0:
+        return -math.inf
+    if c.min() >= 0:
+        return 0.0
+    if c.sum() > 0:  # the saddle point suits the smaller side
+        return math.log1p(-math.exp(log_share(-c)))
+    c = c / (2 * c.max())  # M(s) = Π(1 − 2cᵢs)^(−1/2) now has its first singularity at s = 1
+    saddle = brentq(lambda s: np.sum(c / (1 - 2 * c * s)) - 1 / s, 1e-12, 1 - 1e-12)
+    tilted = c / (1 - 2 * c * saddle)
+    width = (2 * tilted @ tilted + saddle**-2) ** -0.5
+    # With few terms the integrand fades only as a power of the height, so the steps grow.
+    u = np.arange(_CONTOUR_STEP / 2, _CONTOUR_END, _CONTOUR_STEP)
+    heights = width * np.sinh(u)
+    slopes = 2 * np.outer(heights, tilted)
+    moments = np.exp(-np.log1p(slopes**2).sum(1) / 4 + 0.5j * np.arctan(slopes).sum(1))
+    integral = np.sum((moments / (saddle + 1j * heights)).real * width * np.cosh(u)) * _CONTOUR_STEP
+    return float(-np.log1p(-2 * c * saddle).sum() / 2 + math.log(integral / math.pi))
+
+
+def nearest_errors(coefficients: ArrayLike, x: ArrayLike) -> NDArray:
+    """The point of the set's closure that is nearest to each row of `x` (n, d), on that row's own sphere.
+
+    The set is part of a cone, and the nearest point of that cone is xᵢ/(1 − t·cᵢ) for the one t in
+    [0, 1/max c) that puts it on the surface. All is NaN where the set is empty.
+    """
+    c, x = _checked(coefficients), np.array(x, float)
+    if c.max() <= 0:
+        return np.full_like(x, np.nan)
+    c, top, radii = c / c.max(), c.argmax(), np.linalg.norm(x, axis=1, keepdims=True)
+    x /= radii
+    x[:, top] = np.copysign(np.maximum(np.abs(x[:, top]), 1e-12), x[:, top])  # at 0, either side will do
+
+    def stretched(log_slack: NDArray) -> NDArray:
+        return x / (1 - c + np.exp(log_slack)[:, None] * c)  # the slack is 1 − t
+
+    inside, outside = np.full(len(x), -60.0), np.zeros(len(x))
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        entered = stretched(middle) ** 2 @ c >= 0
+        inside, outside = np.where(entered, middle, inside), np.where(entered, outside, middle)
+    nearest = stretched(inside)
+    return nearest * radii / np.linalg.norm(nearest, axis=1, keepdims=True)
+
+
+def _checked(coefficients: ArrayLike) -> NDArray:
+    c = np.asarray(coefficients, float)
+    if c.ndim != 1 or not len(c) or not np.isfinite(c).all():
+        raise ValueError(f"coefficients must be one or more finite numbers in a row, not {c!r}")
+    return c
