@@ -1,0 +1,129 @@
+"""The manifold attack of Adversarial Spheres: gradient ascent that keeps each point on its own sphere."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from codim.attacks.ascent import Ascent, ascend
+from codim.attacks.balls import Ball, lengths
+from codim.attacks.gradient import checked_points
+from codim.models.folding import folded
+from codim.models.logits import Logits, batch_size, check_labels, evaluating, logits_of
+from codim.trial import Trial
+
+_HALVINGS = 5
+_LEAST_LEAD = 1e-4  # of a wrong logit over the true one, so that rounding does not undo an error
+
+
+class OwnSphere(Ball):
+    """An unlimited ball, narrowed to the sphere about the origin that its centre lies on."""
+
+    def project(self, points: Tensor) -> Tensor:
+        return points * (lengths(self.centre) / lengths(points))
+
+
+class Errors(NamedTuple):
+    points: Tensor  # (n, d): misclassified where `found`, and otherwise where the search ended
+    found: Tensor  # (n,)
+
+
+def manifold_attack(
+    model: nn.Module,
+    x: Tensor | ArrayLike,
+    y: Tensor | ArrayLike,
+    *,
+    steps: int = 200,
+    step_size: float = 0.02,
+) -> Errors:
+    """The first misclassified point on the way up the loss from each row of `x` (n, d).
+
+    A step has length `step_size` along the sphere, and the last is cut back to the decision boundary.
+    The distance to the point found only bounds that to the nearest error from above.
+    """
+    if not (steps >= 1 and 0 < step_size < math.inf):
+        raise ValueError(f"steps and step_size must be positive, not {steps} and {step_size}")
+    with evaluating(model):
+        x, y = checked_points(model, x, y, None)
+        if x.ndim != 2 or (lengths(x) == 0).any():
+            raise ValueError("x must be (n, d), with no row at the origin")
+        if not len(x):
+            return Errors(x, y.bool())
+        model = folded(model)
+        check_labels(y, logits_of(model, x[:1]).shape[1])
+        walker, size = _Walker(model, step_size), batch_size(x)
+        parts = [walker.search(*batch, steps) for batch in zip(x.split(size), y.split(size), strict=True)]
+    points, found = map(torch.cat, zip(*parts, strict=True))
+    if not points.isfinite().all():
+        raise ValueError("the model's gradient is NaN or infinite")
+    return Errors(points, found)
+
+
+def worst_points(model: nn.Module, x: Tensor, y: Tensor, *, steps: int, step_size: float) -> Tensor:
+    """Where the attack ends if it goes on past the first error, up to a local peak of the loss."""
+    with evaluating(model):
+        return _Walker(folded(model), step_size).walk(*checked_points(model, x, y, None), steps)[0]
+
+
+def manifold_sweep(trial: Trial, *, budgets: list[float], steps: int, step_size: float) -> dict[str, NDArray]:
+    """`points` (budgets, n, d): each error found within the budget, and otherwise the clean point."""
+    errors = manifold_attack(trial.model, trial.x, trial.y, steps=steps, step_size=step_size)
+    points, found = errors.points.cpu().numpy(), errors.found.cpu().numpy()
+    within = found & (np.linalg.norm(points - trial.x, axis=1) <= np.array(budgets)[:, None])
+    return {"points": np.where(within[..., None], points, trial.x)}
+
+
+class _Walker:
+    def __init__(self, model: nn.Module, step_size: float) -> None:
+        self.logits, self.step_size = Logits(model, checked=False), step_size
+
+    def walk(self, x: Tensor, y: Tensor, steps: int) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """The points after `steps` steps, and the points and logits from which each step was taken."""
+        trail = []
+
+        def on_sphere(points: Tensor) -> Tensor:
+            # The factor is 1, but it takes the radial part, which is most of it, out of the gradient.
+            radii = lengths(points)
+            logits = self.logits(points * (radii.detach() / radii))
+            trail.append((points.detach(), logits.detach()))
+            return logits
+
+        logits, ascent = Logits(on_sphere, checked=False), Ascent(2, steps, self.step_size)
+        logits.probabilities = False
+        return ascend(logits, x, y, [math.inf], ascent, None, region=OwnSphere).points[0], trail
+
+    def search(self, x: Tensor, y: Tensor, steps: int) -> Errors:
+        points, found = x.clone(), torch.zeros_like(y, dtype=torch.bool)
+        rows = torch.arange(len(x), device=x.device)
+        # Finished points leave between rounds. That makes a GPU wait, so its rounds are longer.
+        per_round = 1 if x.is_cpu else 8
+        for done in range(0, steps + 1, per_round):
+            ended, trail = self.walk(points[rows], y[rows], min(per_round, steps + 1 - done))
+            visited, logits = map(torch.stack, zip(*trail, strict=True))
+            wrong, first = _misclassified(logits, y[rows]).max(0)
+            first_errors = visited[first, torch.arange(len(rows), device=x.device)]
+            points[rows], found[rows] = torch.where(wrong[:, None], first_errors, ended), wrong
+            if not len(rows := rows[~wrong]):
+                break
+        if found.any():
+            points[found] = self._cut_back(x[found], y[found], points[found])
+        return Errors(points, found)
+
+    @torch.no_grad()
+    def _cut_back(self, x: Tensor, y: Tensor, errors: Tensor) -> Tensor:
+        """Move each error towards its start, by up to one step, as far as it stays an error."""
+        sphere = OwnSphere(x, math.inf, 2)
+        for halving in range(1, _HALVINGS + 1):
+            share = (self.step_size / 2**halving / lengths(errors - x)).clamp_max_(1)
+            nearer = sphere.project(errors.lerp(x, share))
+            errors = torch.where(_misclassified(self.logits(nearer), y)[:, None], nearer, errors)
+        return errors
+
+
+def _misclassified(logits: Tensor, y: Tensor) -> Tensor:
+    """`logits` is (..., n, classes) and `y` (n,)."""
+    true = logits.gather(-1, y[:, None].expand(*logits.shape[:-1], 1)).squeeze(-1)
+    return logits.amax(-1) - true > _LEAST_LEAD
