@@ -5,11 +5,11 @@ from pathlib import Path
 
 from codim.config import Config
 from codim.errors import UserError
-from plan import mnist, synthetic, theory
+from plan import mnist, spheres, synthetic, theory
 from plan.artifact import FOLDERS, Artifact, Published
 from plan.stages import Declaration
 
-EXPERIMENTS = (theory, synthetic, mnist)
+EXPERIMENTS = (theory, synthetic, mnist, spheres)
 
 
 class Catalogue:

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from codim.config.fields import Rising, Section, keys_of
 from codim.config.mnist import Mnist
+from codim.config.spheres import Spheres
 from codim.config.synthetic import Circles, Evaluation, Planes, Training
 from codim.errors import UserError
 
@@ -30,6 +31,7 @@ class Config(Section):
     training: Training = Training()
     evaluation: Evaluation = Evaluation()
     mnist: Mnist = Mnist()
+    spheres: Spheres = Spheres()
 
 
 def load_config(values: Mapping[str, Any]) -> Config:

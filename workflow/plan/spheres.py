@@ -1,0 +1,169 @@
+"""The experiments of Adversarial Spheres (Gilmer et al. 2018)."""
+
+from dataclasses import replace
+from typing import Any
+
+from codim.config import Config
+from plan import stages
+from plan.artifact import Artifact, Cost, call
+from plan.mnist import MnistStudy
+from plan.stages import Declaration
+
+PAPER_TRAINING_POINTS, PAPER_TEST_POINTS = 50_000_000, 20_000_000
+_ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
+_HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
+_POINTS_A_MINUTE = 100_000  # on one slow core
+
+
+class SpheresStudy:
+    def __init__(self, config: Config) -> None:
+        spheres = self.spheres = config.spheres
+        self.cost = Cost(spheres.threads, 2000, 60, stages.device_for(config, heavy=True))
+        self.path = {"steps": spheres.steps, "step_size": spheres.step_size}
+        compared = [spheres.other_dimension_points] if spheres.other_dimensions else []
+        self.relu = self.network("relu", spheres.relu_points, [*spheres.snapshots, *compared])
+        self.other_dimensions = [
+            self.network("relu", spheres.other_dimension_points, [], dimension=dimension)
+            for dimension in sorted(set(spheres.other_dimensions) - {spheres.dimension})
+        ]
+        self.other_widths = [
+            self.network("relu", spheres.relu_points, spheres.snapshots, hidden_units=width)
+            for width in sorted(set(spheres.other_widths) - {spheres.hidden_units})
+        ]
+        self.quadratics = [self.network("quadratic", spheres.quadratic_points, spheres.snapshots)]
+        if spheres.training_set:
+            limited = spheres.training_set_points, spheres.snapshots
+            self.quadratics.append(self.network("quadratic", *limited, training_set=spheres.training_set))
+
+    def data(self, dimension: int) -> Artifact:
+        shape = {"dimension": dimension, "outer_radius": self.spheres.outer_radius}
+        starts = self.spheres.attacked_points
+        make = call("codim.datasets.concentric:attack_starts", per_sphere=starts, **shape)
+        return stages.dataset(
+            f"spheres-n{dimension}", make, (2 * starts, dimension), dataset="spheres", codim=1, **shape
+        )
+
+    def network(
+        self, model: str, points: int, snapshots: list[int], training_set: int | None = None, **changes: int
+    ) -> Artifact:
+        """`changes` may set `dimension` and `hidden_units`."""
+        size = self.spheres.model_dump(include={"dimension", "hidden_units"}) | changes
+        fit = call(
+            "codim.training.online:train_online",
+            snapshots=sorted({points, *(earlier for earlier in snapshots if earlier < points)}),
+            training_set=training_set,
+            **self.spheres.model_dump(include={"outer_radius", "batch_size", "learning_rate"}),
+        )
+        label = f"{model}{size['hidden_units']}" + (f"-set{training_set}" if training_set else "")
+        architecture = call(f"codim.models.spheres:{_ARCHITECTURES[model]}", **size)
+        cost = replace(self.cost, minutes=self.cost.minutes + points // _POINTS_A_MINUTE)
+        columns: dict[str, Any] = {"model": model, "hidden_units": size["hidden_units"]}
+        columns |= {"variant": "fixed_set" if training_set else "online", "training_set": training_set or 0}
+        columns |= {"optimizer": "adam", "adversary": "none"}
+        data = self.data(size["dimension"])
+        return stages.networks(data, label, architecture, fit, [range(1)], cost, **columns)[0]
+
+    def errors(self, trained: Artifact) -> Artifact:
+        """Each snapshot's error rate and distance to an error, on each sphere."""
+        spheres = self.spheres
+        attack = call("codim.attacks.manifold:manifold_sweep", **self.path)
+        described: dict[str, Any] = {"attack": "manifold", "norm": "2", "backend": "codim"}
+        found = stages.examples(
+            trained, "manifold", attack, [2 * spheres.outer_radius], cost=self.cost, **described
+        )
+        measure = call(
+            "codim.analysis.sphere_errors:errors_on_spheres",
+            final_test_points=spheres.test_points if trained is self.relu else spheres.other_test_points,
+            test_points=spheres.other_test_points,
+            **spheres.model_dump(include={"outer_radius", "enough_errors"}),
+        )
+        return stages.evaluation(trained, "errors", measure, {"examples": found}, cost=self.cost)
+
+    def slices(self) -> Artifact:
+        shape = {"outer_radius": self.spheres.outer_radius, "resolution": self.spheres.slice_resolution}
+        measure = call("codim.analysis.sphere_slices:boundary_slices", **shape, **self.path)
+        return stages.evaluation(self.relu, "slices", measure, cost=self.cost)
+
+    def notes(self, method: str, *, relu: bool = False, quadratic: bool = False) -> list[str]:
+        """The settings and sample counts, and which of those are below the paper's."""
+        spheres = self.spheres
+        counts = [
+            (relu, "ReLU training points", spheres.relu_points, PAPER_TRAINING_POINTS),
+            (relu, "test points", spheres.test_points, PAPER_TEST_POINTS),
+            (quadratic, "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
+        ]
+        fewer = [
+            f"{ours:,} {what} ({paper:,})" for used, what, ours, paper in counts if used and ours < paper
+        ]
+        return [
+            f"n = {spheres.dimension}, R = {spheres.outer_radius:g}; Adam {spheres.learning_rate:g}, "
+            f"batches of {spheres.batch_size}, one training run a network. {method}",
+            f"Below the paper's scale (in brackets): {'; '.join(fewer)}." if fewer else "",
+        ]
+
+
+def declare(config: Config) -> dict[str, Declaration]:
+    study, spheres, mnist = SpheresStudy(config), config.spheres, MnistStudy(config)
+    references = "codim.analysis.sphere_references"
+    counting = (
+        f"Errors are counted on up to {spheres.other_test_points:,} fresh points, half on each sphere, "
+        f"and to {spheres.enough_errors} errors a sphere at most; bars are exact 95% intervals."
+    )
+    final = f"The final ReLU network gets {spheres.test_points:,}."
+    attacking = (
+        f"The attack starts from {spheres.attacked_points} points a sphere and takes up to {spheres.steps} "
+        f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
+    )
+    half_spaces = call("codim.analysis.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
+    return {
+        "spheres_relu": Declaration(
+            "A ReLU network on two concentric spheres: its error on fresh samples, the distance to the "
+            "errors that the manifold attack finds, and how both change with the dimension.",
+            call("codim.plots.spheres_relu:relu_panels", dimension=spheres.dimension),
+            [study.errors(trained) for trained in (study.relu, *study.other_dimensions)],
+            call(f"{references}:closest_pair", dimension=spheres.dimension, points=spheres.pair_points),
+            study.notes(f"{counting} {final} {attacking}", relu=True),
+        ),
+        "spheres_slices": Declaration(
+            "The ReLU network's decision boundary in planes through the origin, spanned by random directions "
+            "and by those of errors that the manifold attack finds on the outer and on the inner sphere.",
+            call("codim.plots.spheres_slices:slice_panels"),
+            [study.slices()],
+            notes=study.notes(
+                f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
+                f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
+                relu=True,
+            ),
+        ),
+        "spheres_quadratic": Declaration(
+            "The quadratic network: its axis coefficients against the range in which it makes no error, its "
+            "error rate far into the tail, and how much of the input a classifier can ignore.",
+            call("codim.plots.spheres_quadratic:quadratic_panels"),
+            [study.errors(trained) for trained in study.quadratics],
+            call(f"{references}:ignorable_input", outer_radius=spheres.outer_radius),
+            study.notes(counting, quadratic=True),
+        ),
+        "spheres_bound": Declaration(
+            "The mean distance to an error against the error rate, for each network and stage of training, "
+            "under the bound that a spherical cap sets; and how far the attack overstates that distance.",
+            call("codim.plots.spheres_bound:bound_panels"),
+            [study.errors(trained) for trained in (study.relu, *study.other_widths, *study.quadratics)],
+            call(f"{references}:cap_bound", dimension=spheres.dimension),
+            study.notes(
+                f"Quadratic networks' rates are exact. For the others: {counting} {final} {attacking}",
+                relu=True,
+                quadratic=True,
+            ),
+        ),
+        "spheres_mnist": Declaration(
+            "Half-spaces along MNIST's principal directions as error sets: the test images' mean distance to "
+            "them, against the bound for a sphere of the same dimension and total variance.",
+            call("codim.plots.spheres_mnist:half_space_panels"),
+            [stages.evaluation(mnist.data, "half-spaces", half_spaces, seed=0)],
+            notes=[
+                "The training images set each direction and threshold, and all test images are measured. "
+                "Distances are in pixel space, with values in [0, 1], and may lead out of that box.",
+                *mnist.notes("", None)[-2:],  # those about the images
+            ],
+        ),
+    }
