@@ -1,11 +1,18 @@
 """codim: `snakemake figures/fig10.pdf --cores 8`. docs/figures.md lists the targets."""
 
+import os
+
 from snakemake.utils import min_version
 
 min_version("9.27")
 
 
-configfile: "config/config.yaml"
+if os.path.exists("config/config.yaml"):
+
+    configfile: "config/config.yaml"
+
+
+report: "workflow/report/workflow.rst"
 
 
 include: "workflow/rules/common.smk"
@@ -14,12 +21,13 @@ include: "workflow/rules/train.smk"
 include: "workflow/rules/attack.smk"
 include: "workflow/rules/evaluate.smk"
 include: "workflow/rules/figures.smk"
+include: "workflow/rules/report.smk"
 include: "workflow/rules/prune.smk"
 
 
 rule all:
-    """Every figure."""
+    """Every figure, the verdicts and the report."""
     input:
-        rules.figures.input,
+        catalogue.page.path,
     default_target: True
     localrule: True

@@ -15,6 +15,13 @@ training:
 evaluation:
   budgets: [0, 0.5, 0.9]
 
+tradeoff:
+  dimensions: [3]
+  retrainings: 2
+  samples: 200
+  hidden_units: 30
+  epochs: 15
+
 mnist:
   training_images: 300
   test_images: 12

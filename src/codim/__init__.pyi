@@ -3,6 +3,7 @@ from .attacks.gradient import fgsm as fgsm
 from .attacks.gradient import pgd as pgd
 from .attacks.neighbor import neighbor_attack as neighbor_attack
 from .attacks.projection import projection_attack as projection_attack
+from .certify.brackets import radius_bracket as radius_bracket
 from .certify.exact import exact_radius as exact_radius
 from .datasets.mnist import read_mnist as read_mnist
 from .geometry.decision_axis import cover_radius as cover_radius

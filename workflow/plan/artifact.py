@@ -86,6 +86,7 @@ class Published(Artifact):
     folder: str = "figures"
     suffix: str = "pdf"
     caption: str = ""
+    scale: str = "paper"
 
     @cached_property
     def name(self) -> str:
@@ -94,6 +95,11 @@ class Published(Artifact):
     @cached_property
     def path(self) -> str:
         return f"{self.folder}/{self.label}.{self.suffix}"
+
+    @property
+    def marker(self) -> str:
+        """An input whose age is all that matters: it is touched when the file is out of date."""
+        return f"data/markers/{self.folder}/{self.label}"
 
     def is_current(self) -> bool:
         return Path(self.path).exists() and f"codim:{self.digest}".encode() in Path(self.path).read_bytes()

@@ -5,28 +5,32 @@ from pathlib import Path
 
 from codim.config import Config
 from codim.errors import UserError
-from plan import mnist, spheres, synthetic, theory
+from plan import boundaries, checks, mnist, report, spheres, synthetic, theory
 from plan.artifact import FOLDERS, Artifact, Published
-from plan.stages import Declaration
 
-EXPERIMENTS = (theory, synthetic, mnist, spheres)
+EXPERIMENTS = (theory, synthetic, boundaries, mnist, checks, spheres)
 
 
 class Catalogue:
     def __init__(self, config: Config) -> None:
         self.folder = f"figures/{config.run}" if config.run else "figures"
-        self.figures: dict[str, Published] = {}
-        self.artifacts: dict[tuple[str, str], Artifact] = {}
-        for experiment in EXPERIMENTS:
-            for name, declaration in experiment.declare(config).items():
-                self.add(name, declaration)
-        if unknown := set(config.figures or ()) - set(self.figures):
+        declared = {
+            name: each for experiment in EXPERIMENTS for name, each in experiment.declare(config).items()
+        }
+        names = sorted(declared, key=report.in_reading_order)
+        self.figures = {name: declared[name].publish(name, self.folder) for name in names}
+        if unknown := set(config.figures or ()) - set(names):
             raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")
-        self.selected = config.figures
+        self.selected = {name: self.figures[name] for name in names if name in (config.figures or names)}
+        self.page = report.page(self.selected, report.claims(self.selected, self.folder))
+        roots = (*self.figures.values(), self.page)
+        self.artifacts = {(made.stage, made.name): made for root in roots for made in root.lineage()}
 
-    def add(self, name: str, declaration: Declaration) -> None:
-        figure = self.figures[name] = declaration.publish(name, self.folder)
-        self.artifacts |= {(made.stage, made.name): made for made in figure.lineage()}
+    def create_markers(self) -> None:
+        for marker in (Path(made.marker) for made in self.artifacts.values() if isinstance(made, Published)):
+            if not marker.exists():
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
 
     def find(self, stage: str, name: str) -> Artifact:
         if (stage, name) not in self.artifacts:
@@ -36,7 +40,7 @@ class Catalogue:
     def outputs(self, stage: str) -> list[str]:
         """A stage's lasting files, for the selected figures. A temporary file counts by its evaluation."""
         paths = []
-        for made in (made for name in self.selected or self.figures for made in self.figures[name].lineage()):
+        for made in (made for figure in self.selected.values() for made in figure.lineage()):
             consumes = any(source.stage == stage and source.temporary for source in made.inputs.values())
             if consumes or (made.stage == stage and not made.temporary):
                 paths.append(made.path)

@@ -14,11 +14,12 @@ from plan.digest import file_digest
 from plan.stages import Declaration
 
 TEST_IMAGES = 10_000
+MODELS = ("natural", "robust")
 
 
 class MnistStudy:
     def __init__(self, config: Config) -> None:
-        self.mnist = config.mnist
+        self.mnist, self.backend = config.mnist, config.evaluation.backend
         self.cost = Cost(self.mnist.threads, 3000, 240, stages.device_for(config, heavy=True))
         self.search_cost = replace(self.cost, device="cpu")
 
@@ -100,6 +101,21 @@ class MnistStudy:
             backend="codim",
         )
 
+    def iterative_attacks(self) -> list[Artifact]:
+        """Both classifiers' accuracy on BIM's examples for each network, and on those made for 1-NN."""
+        on_neighbors = self.against_neighbors(self.mnist.budgets, self.mnist.test_images)
+        return [
+            *(stages.accuracy(self.attacked(model, "bim", self.backend)) for model in MODELS),
+            stages.accuracy(on_neighbors, self.network("robust"), made_for="nearest_neighbor"),
+        ]
+
+    @property
+    def scale(self) -> str:
+        mnist = self.mnist
+        if mnist.training_images or mnist.checksums != Checksums() or mnist.test_images < 1000:
+            return "smoke"
+        return "paper" if min(mnist.test_images, mnist.projection_images) >= TEST_IMAGES else "shortened"
+
     def notes(self, method: str, sample: int | None) -> list[str]:
         mnist = self.mnist
         if sample is not None:
@@ -125,11 +141,10 @@ def _length(recipe: Natural) -> str:
 
 def declare(config: Config) -> dict[str, Declaration]:
     study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
-    models, robust = ("natural", "robust"), study.network("robust")
+    robust = study.network("robust")
     curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
-    on_neighbors = study.against_neighbors(mnist.budgets, mnist.test_images)
     pictured = min(mnist.test_images, 100)
     pictures = {
         "against_neighbors": study.against_neighbors([mnist.eps_inf], pictured),
@@ -137,15 +152,13 @@ def declare(config: Config) -> dict[str, Declaration]:
     }
     queries = "codim.analysis.queries:accuracy_by_queries"
     clean = "codim.analysis.accuracy:accuracy_under_attack"
-    return {
+    alone = call(clean, classifiers=["nearest_neighbor"], made_for="nearest_neighbor")
+    figures = {
         "fig13": Declaration(
             "MNIST under L∞ attacks: BIM against the natural and the robust network, with 1-NN scored on the "
             "same images, and the attack on 1-NN, with the robust network scored on its images.",
             curves,
-            [
-                *(stages.accuracy(study.attacked(model, "bim", backend)) for model in models),
-                stages.accuracy(on_neighbors, robust, made_for="nearest_neighbor"),
-            ],
+            study.iterative_attacks(),
             notes=study.notes(f"BIM takes {mnist.steps} steps; {walk}.{through}", mnist.test_images),
         ),
         "fig14": Declaration(
@@ -162,7 +175,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "fig17": Declaration(
             "MNIST under L∞ FGSM against the natural and the robust network, with 1-NN on the same images.",
             curves,
-            [stages.accuracy(study.attacked(model, "fgsm", backend)) for model in models],
+            [stages.accuracy(study.attacked(model, "fgsm", backend)) for model in MODELS],
             notes=study.notes(f"MNIST, FGSM in [0, 1].{through}", mnist.test_images),
         ),
         "projection_attack": Declaration(
@@ -191,21 +204,14 @@ def declare(config: Config) -> dict[str, Declaration]:
                     stages.evaluation(
                         study.network(model), "clean", call(clean, classifiers=["network"]), attack="none"
                     )
-                    for model in models
+                    for model in MODELS
                 ),
-                stages.evaluation(
-                    *(
-                        study.data,
-                        "clean",
-                        call(clean, classifiers=["nearest_neighbor"], made_for="nearest_neighbor"),
-                    ),
-                    cost=study.search_cost,
-                    attack="none",
-                ),
-                *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in models),
+                stages.evaluation(study.data, "clean", alone, cost=study.search_cost, attack="none"),
+                *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in MODELS),
             ],
             notes=study.notes(
                 f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None
             ),
         ),
     }
+    return {name: replace(figure, scale=study.scale) for name, figure in figures.items()}

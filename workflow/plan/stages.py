@@ -16,13 +16,17 @@ _LARGEST_KEPT_BYTES = 100e6
 
 @dataclass(frozen=True)
 class Declaration:
-    """A figure: `draw` gets the rows of all `evaluations`, then those that `tabulate` returns."""
+    """A figure: `draw` gets the rows of all `evaluations`, then those that `tabulate` returns.
+
+    `scale` is `paper`, `shortened` (a lighter recipe or sample that still supports verdicts) or `smoke`.
+    """
 
     caption: str
     draw: Call
     evaluations: Iterable[Artifact] = ()
     tabulate: Call | None = None
     notes: Sequence[str] = ()
+    scale: str = "paper"
 
     def publish(self, name: str, folder: str) -> Published:
         settings = {
@@ -31,7 +35,9 @@ class Declaration:
             "notes": [note for note in self.notes if note],
         }
         inputs = {f"table{index}": made for index, made in enumerate(self.evaluations)}
-        return Published("figure", name, settings, inputs, folder=folder, caption=self.caption)
+        return Published(
+            "figure", name, settings, inputs, folder=folder, caption=self.caption, scale=self.scale
+        )
 
 
 def device_for(config: Config, *, heavy: bool) -> str:

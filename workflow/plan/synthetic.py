@@ -28,7 +28,8 @@ class Synthetic:
         per_axis = math.ceil(10 * math.sqrt(dimension) / cover)
         shape = 2 * (per_axis - 1) ** dimension, dimension + codim
         columns = {"dataset": "planes", "codim": codim, "cover": cover, "n_train": 2 * per_axis**dimension}
-        return stages.dataset(f"planes-codim{codim}-cover{cover:g}", make, shape, **columns)
+        name = "planes" if dimension == 2 else f"planes{dimension}"
+        return stages.dataset(f"{name}-codim{codim}-cover{cover:g}", make, shape, **columns)
 
     def networks(
         self,
@@ -37,7 +38,8 @@ class Synthetic:
         adversary: str = "none",
         *,
         retrainings: int | None = None,
-        backend: str | None = None,
+        variant: str | None = None,
+        architecture: Call | None = None,
         **recipe: Any,
     ) -> list[Artifact]:
         config, training = self.config, self.config.training
@@ -46,7 +48,7 @@ class Synthetic:
         opponent = training.model_dump(include={"eps", "steps", "step_size"})
         opponent |= {
             "rule": adversary,
-            "backend": "codim" if adversary == "pgd" else backend or training.backend,
+            "backend": "codim" if adversary == "pgd" else training.backend,
         }
         fit = call(
             "codim.training.retraining:retrain",
@@ -54,21 +56,25 @@ class Synthetic:
             adversary=None if adversary == "none" else opponent,
         )
         return stages.networks(
-            *(data, f"{optimizer}-{adversary}", self.architecture(data), fit),
+            data,
+            "-".join(filter(None, (optimizer, adversary, variant))),
+            architecture or self.architecture(data),
+            fit,
             stages.seed_batches(retrainings or config.retrainings, config.seeds_per_job),
             Cost(minutes=60, device=stages.device_for(config, heavy=False)),
             optimizer=optimizer,
             adversary=adversary,
+            variant=variant or data.columns["variant"],
         )
 
     def architecture(self, data: Artifact) -> Call:
         sizes = {"inputs": data.hints["test_shape"][1], "hidden_units": self.config.training.hidden_units}
         return call("codim.models.shallow:shallow_network", **sizes)
 
-    def on_circles(self, optimizer: str, **recipe: Any) -> list[Artifact]:
+    def on_circles(self, optimizer: str) -> list[Artifact]:
         """Naturally trained networks, at every codimension."""
         data = map(self.circles, self.config.codimensions)
-        return [batch for circles in data for batch in self.networks(circles, optimizer, **recipe)]
+        return [batch for circles in data for batch in self.networks(circles, optimizer)]
 
     def on_planes(
         self, optimizer: str, cover: float | None = None, adversary: str | None = None
@@ -93,8 +99,10 @@ class Synthetic:
     def circles_manifold(subject: Artifact) -> Call:
         return call("codim.geometry.manifolds:Circles", codim=subject.columns["codim"])
 
-    def notes(self, method: str, *, bands: bool = True) -> list[str]:
-        """What every figure of these networks says on its face."""
+    def declaration(
+        self, caption: str, draw: Call, evaluations: Iterable[Artifact], method: str, *, bands: bool = True
+    ) -> Declaration:
+        """A figure of these networks, which says on its face how they were made and at what scale."""
         config, paper = self.config, Config()
         if bands:
             method += f" Means of {config.retrainings} retrainings, with 95% intervals."
@@ -109,11 +117,12 @@ class Synthetic:
             if mine < theirs
         ]
         unsound = config.evaluation.backend == "cleverhans"
-        return [
+        notes = [
             method,
             "Attacks ran through cleverhans, whose step stalls on confident networks." if unsound else "",
             f"Below the paper's scale: {', '.join(reduced)}." if reduced else "",
         ]
+        return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if reduced else "paper")
 
     def adversarial_method(self, optimizer: str) -> str:
         training = self.config.training
@@ -127,27 +136,27 @@ def declare(config: Config) -> dict[str, Declaration]:
 
     def natural(optimizer: str, name: str) -> Declaration:
         trained = study.on_circles(optimizer)
-        return Declaration(
+        return study.declaration(
             f"Accuracy under L2 FGSM and BIM of networks trained naturally on Circles with {name}, by "
             "codimension, and of 1-NN on the same points.",
             call(curves, by=["attack", "classifier"], columns=2),
             study.accuracy(trained, "fgsm") + study.accuracy(trained, "bim"),
-            notes=study.notes(f"Circles, {name}, natural training."),
+            f"Circles, {name}, natural training.",
         )
 
     def adversarial(optimizer: str, name: str) -> Declaration:
-        return Declaration(
+        return study.declaration(
             f"Accuracy under L2 BIM of networks trained adversarially on Planes with {name}, by codimension, "
             "and of 1-NN on the same points.",
             call(curves),
             study.accuracy(study.on_planes(optimizer)),
-            notes=study.notes(study.adversarial_method(name)),
+            study.adversarial_method(name),
         )
 
     return {
         "fig9": natural("adam", "Adam"),
         "fig10": adversarial("adam", "Adam"),
-        "fig11": Declaration(
+        "fig11": study.declaration(
             "Adversarial training on Planes as the training grid gets denser.",
             call(curves, by=["cover"], classifier="network"),
             [
@@ -155,13 +164,13 @@ def declare(config: Config) -> dict[str, Declaration]:
                 for cover in config.planes.covers
                 for table in study.accuracy(study.on_planes("adam", cover))
             ],
-            notes=study.notes(study.adversarial_method("Adam")),
+            study.adversarial_method("Adam"),
         ),
-        "fig12": Declaration(
+        "fig12": study.declaration(
             "The angles between FGSM perturbations and the normal space of Circles, by codimension.",
             call("codim.plots.angles:angle_histograms"),
             map(study.angles, study.on_circles("sgd")),
-            notes=study.notes("Circles, SGD, natural training, L2 FGSM at ε = 1."),
+            "Circles, SGD, natural training, L2 FGSM at ε = 1.",
         ),
         "fig15": natural("sgd", "SGD"),
         "fig16": adversarial("sgd", "SGD"),

@@ -21,6 +21,9 @@ try:
 except UserError as error:
     sys.exit(f"Error: {error}")
 
+# Snakemake lists each folder once, so the markers have to be there before it looks.
+catalogue.create_markers()
+
 # Local jobs take turns on the card, unless `--resources gpu=N` says otherwise.
 if workflow.is_main_process and workflow.local_exec and "gpu" not in workflow.global_resources:
     workflow.register_resource("gpu", 1)
@@ -62,18 +65,20 @@ class Stage:
     def gpu(self, wildcards):
         return int(self.job(wildcards).cost.device != "cpu")
 
+    def caption(self, wildcards):
+        return self.job(wildcards).caption
+
     def outdated(self, wildcards):
         """A marker that is newer than a fixed-name output exactly when that records another digest."""
         published = self.job(wildcards)
-        marker = Path("data/markers", published.path).with_suffix("")
-        current = published.is_current()
-        if not (current and marker.exists()):
-            marker.parent.mkdir(parents=True, exist_ok=True)
-            marker.touch()
-        return ancient(str(marker)) if current else str(marker)
+        if published.is_current():
+            return ancient(published.marker)
+        Path(published.marker).touch()
+        return published.marker
 
 
-DATASET, TRAIN, ATTACK, EVALUATE, FIGURE = map(Stage, ("dataset", "train", "attack", "evaluate", "figure"))
+DATASET, TRAIN, ATTACK, EVALUATE = map(Stage, ("dataset", "train", "attack", "evaluate"))
+FIGURE, REPORT = Stage("figure"), Stage("report")
 
 
 def prune_command(*options):

@@ -4,9 +4,9 @@ rule figure:
         unpack(FIGURE.inputs),
         outdated=FIGURE.outdated,
     output:
-        pdf=f"{catalogue.folder}/{{name}}.pdf",
+        pdf=report(f"{catalogue.folder}/{{name}}.pdf", caption="../report/figure.rst", category="Figures"),
         png=f"{catalogue.folder}/{{name}}.png",
-        csv=f"{catalogue.folder}/{{name}}.csv",
+        csv=report(f"{catalogue.folder}/{{name}}.csv", caption="../report/figure.rst", category="Tables"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
     conda:
@@ -17,6 +17,7 @@ rule figure:
         runtime=FIGURE.runtime,
     params:
         command=FIGURE.command,
+        caption=FIGURE.caption,
     shell:
         RUN_JOB
 

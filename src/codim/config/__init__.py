@@ -10,6 +10,7 @@ from codim.config.fields import Rising, Section, keys_of
 from codim.config.mnist import Mnist
 from codim.config.spheres import Spheres
 from codim.config.synthetic import Circles, Evaluation, Planes, Training
+from codim.config.tradeoff import Tradeoff
 from codim.errors import UserError
 
 
@@ -30,6 +31,7 @@ class Config(Section):
     planes: Planes = Planes()
     training: Training = Training()
     evaluation: Evaluation = Evaluation()
+    tradeoff: Tradeoff = Tradeoff()
     mnist: Mnist = Mnist()
     spheres: Spheres = Spheres()
 

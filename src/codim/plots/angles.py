@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from codim.analysis.angle_shares import share_within
 from codim.analysis.intervals import mean_interval
 from codim.plots.labels import describe
 from codim.plots.style import GREY, panels, series_style
@@ -20,11 +21,6 @@ def angle_histograms(table: pd.DataFrame) -> Figure:
     axes[0, 0].set_ylabel("Share of perturbations per 2°")
     figure.supxlabel("Angle to the normal space (degrees)", size="medium")
     return figure
-
-
-def share_within(rows: pd.DataFrame, degrees: float) -> pd.Series:
-    """Each retraining's share of angles below `degrees`."""
-    return rows[rows["angle_high"] <= degrees].groupby("seed")["share"].sum()
 
 
 def _draw_histogram(ax: Axes, rows: pd.DataFrame, colour: str) -> None:

@@ -15,11 +15,29 @@ _NAMES = {
     },
     "classifier": {"network": "Network", "nearest_neighbor": "1-NN"},
     "dataset": {"circles": "Circles", "planes": "Planes", "spheres": "Spheres", "mnist": "MNIST"},
+    "kind": {
+        "attack": "network under attack",
+        "transfer": "1-NN (transfer attack)",
+        "certified": "network, certified",
+        "exact": "1-NN, exact",
+    },
     "model": {"natural": "natural network", "robust": "robust network"},
     "norm": {"2": "L2", "inf": "L∞"},
     "optimizer": {"adam": "Adam", "sgd": "SGD"},
+    "variant": {
+        "baseline": "as in the paper",
+        "zeroed": "off-manifold weights 0",
+        "small_init": "smaller start",
+        "weight_decay": "weight decay",
+        "rotated": "rotated embedding",
+    },
 }
-_TEMPLATES = {"codim": "codimension {:g}", "cover": "{:g}-cover", "adversary": "trained against {}"}
+_TEMPLATES = {
+    "codim": "codimension {:g}",
+    "cover": "{:g}-cover",
+    "adversary": "trained against “{}”",
+    "epochs": "{:g} epochs",
+}
 
 
 def name_of(column: str, value: Any) -> str:
@@ -51,7 +69,7 @@ def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
     """Which retrainings have `status`, such as "3 of 20 (codimension 500)"; empty if none has."""
     if "status" not in table:
         return ""
-    keys = ("dataset", "variant", "optimizer", "adversary", "cover", "codim")
+    keys = ("dataset", "model", "variant", "optimizer", "epochs", "adversary", "cover", "codim")
     varying = [key for key in keys if key in table and table[key].nunique() > 1]
     counts = []
     for _, rows in table.groupby(varying, sort=False, dropna=False) if varying else [((), table)]:

@@ -30,3 +30,8 @@ def save_figure(
         with atomically(pdf) as partial:
             metadata = {"CreationDate": None, "Keywords": f"codim:{digest}"}
             figure.savefig(partial, format="pdf", bbox_inches="tight", metadata=metadata)
+
+
+def read_figure_table(pdf: Path) -> pd.DataFrame:
+    """The table beside a figure. Its norms stay the text "2" and "inf"."""
+    return pd.read_csv(pdf.with_suffix(".csv"), dtype={"norm": str}, low_memory=False)

@@ -1,0 +1,90 @@
+"""What a claim is, and the one rule that gives every verdict."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from codim.analysis.intervals import Interval
+
+Parts = dict[str, Interval]
+UNKNOWN = Interval(math.nan, math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`measure` takes the named `tables` and gives a 95% interval of `quantity` for each part of the claim.
+
+    A part holds if its interval lies inside `band`, fails if it lies outside, and is otherwise open.
+    `aspect` is `number` for a result as the paper measured it, and `conclusion` for what the paper infers,
+    put to a sound test. `caveat` says what we could not know or match.
+    """
+
+    id: str
+    source: str
+    claim: str
+    paper: str
+    quantity: str
+    band: tuple[float, float]
+    tables: tuple[str, ...]
+    measure: Callable[..., Parts]
+    aspect: Literal["number", "conclusion"] = "number"
+    caveat: str = ""
+
+    @property
+    def criterion(self) -> str:
+        low, high = self.band
+        limits = f"above {low:g}" if high == math.inf else f"below {high:g}"
+        return f"{self.quantity}: " + (f"from {low:g} to {high:g}" if math.isfinite(high - low) else limits)
+
+    def judge(self, tables: Mapping[str, pd.DataFrame], scale: str) -> dict[str, Any]:
+        """The table's row. It shows the part that supports the claim least; `parts` lists them all."""
+        parts = self.measure(*(tables[name] for name in self.tables)) or {"": UNKNOWN}
+        weakest = min(parts.values(), key=self._slack)
+        outcomes = {name: self._outcome(interval) for name, interval in parts.items()}
+        listed = [
+            f"{name + ': ' if name else ''}{value:.3g} [{low:.3g}, {high:.3g}]"
+            + ("" if scale == "smoke" else f" {outcomes[name]}")
+            for name, (value, low, high) in parts.items()
+        ]
+        return {
+            **{"id": self.id, "source": self.source, "claim": self.claim, "paper": self.paper},
+            **{
+                "measured": weakest.value,
+                "low": weakest.low,
+                "high": weakest.high,
+                "criterion": self.criterion,
+            },
+            **{"verdict": "" if scale == "smoke" else verdict_of(set(outcomes.values())), "scale": scale},
+            **{"aspect": self.aspect, "parts": "; ".join(listed), "caveat": self.caveat},
+            "tables": " ".join(self.tables),
+        }
+
+    def _slack(self, interval: Interval) -> float:
+        slack = min(interval.value - self.band[0], self.band[1] - interval.value)
+        return math.inf if math.isnan(slack) else slack
+
+    def _outcome(self, interval: Interval) -> str:
+        if self.band[0] <= interval.low and interval.high <= self.band[1]:
+            return "holds"
+        return "fails" if interval.high < self.band[0] or interval.low > self.band[1] else "open"
+
+
+def verdict_of(outcomes: set[str]) -> str:
+    if "holds" in outcomes:
+        return "reproduced" if outcomes == {"holds"} else "partly"
+    return "not reproduced" if "fails" in outcomes else "inconclusive"
+
+
+def above(threshold: float) -> tuple[float, float]:
+    return threshold, math.inf
+
+
+def below(threshold: float) -> tuple[float, float]:
+    return -math.inf, threshold
+
+
+def near(value: float, tolerance: float) -> tuple[float, float]:
+    return value - tolerance, value + tolerance

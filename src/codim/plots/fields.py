@@ -1,0 +1,76 @@
+"""Gradients and attacks on Planes in two dimensions."""
+
+from matplotlib import colormaps
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from codim.plots.accuracy import shared_legend
+from codim.plots.labels import name_of
+from codim.plots.style import AXIS_COLOUR, CLASS_COLOURS, GREY, panels
+
+_BACKENDS = {"cleverhans": "as cleverhans has it", "codim": "sound"}
+
+
+def gradient_maps(table: pd.DataFrame) -> Figure:
+    """A row for each backend: directions on the left and lengths on the right."""
+    figure, axes = panels(2, 2, height=2.1, sharex=True, sharey=True)
+    finite = table["log10_length"][np.isfinite(table["log10_length"])]
+    colours = colormaps["viridis"].with_extremes(bad="#dddddd")
+    scale = Normalize(*finite.agg(["min", "max"]).fillna(0))
+    for (left, right), (backend, name) in zip(axes, _BACKENDS.items(), strict=True):
+        grid = table[table["backend"] == backend].pivot(index="x2", columns="x1")
+        lengths = grid["log10_length"]
+        arrows = [grid[column].iloc[2::5, ::4] for column in ("direction1", "direction2")]
+        left.quiver(
+            arrows[0].columns, arrows[0].index, *arrows, pivot="middle", scale=32, width=0.003, color=GREY
+        )
+        mesh = right.pcolormesh(
+            lengths.columns, lengths.index, lengths, cmap=colours, norm=scale, rasterized=True
+        )
+        left.set(title=f"Direction, {name}", ylabel="x₂")
+        right.set(title=f"Length, {name}")
+        for ax in (left, right):
+            _draw_planes(ax)
+    for ax in axes[-1]:
+        ax.set_xlabel("x₁")
+    figure.colorbar(mesh, ax=axes[:, 1], label="log₁₀ of the gradient's length (grey: exactly 0)", aspect=30)
+    shared_legend(figure)
+    return figure
+
+
+def attack_arrows(table: pd.DataFrame) -> Figure:
+    """Arrows for the first retraining; titles give the mean progress of all healthy ones."""
+    table = table[table["status"] != "diverged"]
+    figure, axes = panels(2, 3, height=2.1, sharex=True, sharey=True)
+    for ax, ((backend, attack), rows) in zip(
+        axes.flat, table.groupby(["backend", "attack"], sort=False), strict=True
+    ):
+        _draw_planes(ax)
+        shown = rows[rows["seed"] == rows["seed"].min()]
+        moves = shown["end1"] - shown["x1"], shown["end2"] - shown["x2"]
+        ax.quiver(
+            shown["x1"], shown["x2"], *moves, angles="xy", scale_units="xy", scale=1, width=0.005, color=GREY
+        )
+        ax.scatter(
+            shown["end1"], shown["end2"], s=9, c=np.take(CLASS_COLOURS, shown["label"].astype(int)), zorder=3
+        )
+        progress = rows.loc[rows["status"] == "ok", "progress"].mean()
+        ax.set(
+            title=f"{name_of('attack', attack)}, {_BACKENDS[backend]}\nmean progress {progress:.2f}",
+            ylim=(-1.1, 3.1),
+        )
+    for ax in axes[-1]:
+        ax.set_xlabel("x₁")
+    for ax in axes[:, 0]:
+        ax.set_ylabel("x₂")
+    shared_legend(figure)
+    return figure
+
+
+def _draw_planes(ax: Axes) -> None:
+    for label, colour in enumerate(CLASS_COLOURS):
+        ax.plot([-10, 10], [2 * label] * 2, color=colour, label=f"Class {label}")
+    ax.plot([-10, 10], [1, 1], color=AXIS_COLOUR, linestyle="--", linewidth=0.9, label="Decision axis")

@@ -1,0 +1,51 @@
+"""L2 robustness of L∞-robust networks as the dimension rises."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from codim.analysis.intervals import mean_interval
+from codim.plots.accuracy import draw_curve, finish_axes
+from codim.plots.style import GREY, add_footnote, panels, series_style
+
+_TITLES = {"poles": "Poles of the inner sphere", "random": "Random points of the inner sphere"}
+
+
+def norm_tradeoff(table: pd.DataFrame) -> Figure:
+    """Above, accuracy curves for each dimension. Below, the median distance to an error."""
+    figure, axes = panels(2, 2, height=2.6, sharey="row")
+    for (above, below), (points, title) in zip(axes.T, _TITLES.items(), strict=True):
+        rows = table[table["points"] == points]
+        by_dimension = rows.groupby("ambient_dimension")
+        for index, (dimension, curves) in enumerate(by_dimension):
+            network, axis = (curves[curves["classifier"] == name] for name in ("network", "linf_axis"))
+            colour, exact = series_style(index)["color"], axis.groupby("epsilon")["accuracy"].first()
+            draw_curve(above, network, index, by_dimension.ngroups, label=f"d = {dimension:g}")
+            above.plot(exact, color=colour, linestyle="-.", linewidth=0.7)
+            above.axvline(1 / np.sqrt(dimension), color=colour, linestyle="--", linewidth=0.7)
+        finish_axes(above, rows, title)
+        _draw_medians(below, rows[rows["epsilon"] == rows["epsilon"].min()])
+    axes[0, 1].plot([], [], "-.", color=GREY, linewidth=0.7, label="Λ∞, exact")
+    axes[0, 1].plot([], [], "--", color=GREY, linewidth=0.7, label="1/√d")
+    axes[0, 1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes[1, 1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes[1, 0].set(ylabel="Median L2 distance to an error", ylim=(0, None))
+    certified = table.groupby("ambient_dimension")["certified_linf"].mean()
+    shares = ", ".join(f"{share:.0%} (d = {dimension:g})" for dimension, share in certified.items())
+    add_footnote(figure, f"Test points certified at the L∞ budget of training: {shares}.")
+    return figure
+
+
+def _draw_medians(ax: Axes, rows: pd.DataFrame) -> None:
+    network = rows[(rows["classifier"] == "network") & (rows["status"] == "ok")].groupby("ambient_dimension")
+    mean, low, high = np.reshape([mean_interval(at["median_radius"]) for _, at in network], (-1, 3)).T
+    ax.errorbar(
+        list(network.groups), mean, [mean - low, high - mean], color="black", marker="o", label="Network"
+    )
+    exact = rows[rows["classifier"] == "linf_axis"].groupby("ambient_dimension")["median_radius"].first()
+    ax.plot(exact, "-.", color=GREY, label="Λ∞, exact")
+    ax.plot(exact.index, 1 / np.sqrt(exact.index), "--", color=GREY, label="1/√d")
+    ax.set(xscale="log", xlabel="Dimension d")
+    ax.set_xticks(exact.index, [f"{dimension:g}" for dimension in exact.index])
+    ax.minorticks_off()

@@ -1,0 +1,72 @@
+"""The verdicts and the page that gathers all figures."""
+
+import json
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from plan.artifact import Published, call
+from plan.digest import file_digest
+
+
+def claims(figures: dict[str, Published], folder: str) -> Published:
+    scales = {name: figure.scale for name, figure in figures.items()}
+    settings = {
+        "draw": call("codim.plots.claims:verdict_chart"),
+        "summarize": call("codim.analysis.claims:judge_claims", scales=scales),
+        "notes": [
+            "Circles: a result as the paper measured it. Squares: its conclusion, under a sound evaluation.",
+            *(["Claims measured at smoke scale get no verdict."] if "smoke" in scales.values() else []),
+        ],
+    }
+    caption = "The verdict on each empirical claim. The CSV has the criteria and the measurements."
+    return Published("figure", "claims", settings, dict(figures), folder=folder, caption=caption)
+
+
+def page(figures: dict[str, Published], verdicts: Published) -> Published:
+    described = [
+        {"name": name, "title": title(name), "caption": figure.caption, "settings": _settings_of(figure)}
+        for name, figure in figures.items()
+    ]
+    settings = {"figures": described, "templates": template_digests("reproduction.html")}
+    return Published(
+        "report", "report", settings, {**figures, "claims": verdicts}, folder=verdicts.folder, suffix="html"
+    )
+
+
+def template_digests(name: str) -> list[str]:
+    return [
+        file_digest(Path(str(files("codim") / "report" / "templates" / each))) for each in ("base.html", name)
+    ]
+
+
+def title(name: str) -> str:
+    words = re.sub(r"^fig(\d+)$", r"Figure \1", name).replace("_", " ").replace("mnist", "MNIST")
+    return words[0].upper() + words[1:]
+
+
+def in_reading_order(name: str) -> float:
+    """The paper's figures by number, and then ours as they were declared."""
+    return int(name[3:]) if re.fullmatch(r"fig\d+", name) else float("inf")
+
+
+def _settings_of(figure: Published) -> dict[str, list[str]]:
+    """Each setting that the figure's files were made with, and the values that it takes."""
+    found: dict[str, dict[str, None]] = {}
+    for made in dict.fromkeys(figure.lineage()):
+        chosen = {
+            key: value for key, value in made.settings.items() if key not in ("columns", "draw", "notes")
+        }
+        for key, value in _flattened(chosen):
+            found.setdefault(key, {})[value] = None
+    return {key: list(values) for key, values in sorted(found.items())}
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value.get("with", value), f"{prefix}{key}.")
+        elif value not in (None, []):
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
