@@ -1,6 +1,7 @@
 from .attacks.gradient import bim as bim
 from .attacks.gradient import fgsm as fgsm
 from .attacks.gradient import pgd as pgd
+from .attacks.manifold import manifold_attack as manifold_attack
 from .attacks.neighbor import neighbor_attack as neighbor_attack
 from .attacks.projection import projection_attack as projection_attack
 from .certify.brackets import radius_bracket as radius_bracket

@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from codim.config import Config
+from codim.config.spheres import Spheres
 from plan import stages
-from plan.artifact import Artifact, Cost, call
+from plan.artifact import Artifact, Call, Cost, call
 from plan.mnist import MnistStudy
 from plan.stages import Declaration
 
 PAPER_TRAINING_POINTS, PAPER_TEST_POINTS = 50_000_000, 20_000_000
 _ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
 _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
+_FEWEST_POINTS_FOR_VERDICTS = 1_000_000
 _POINTS_A_MINUTE = 100_000  # on one slow core
 
 
@@ -84,22 +86,33 @@ class SpheresStudy:
         measure = call("codim.analysis.sphere_slices:boundary_slices", **shape, **self.path)
         return stages.evaluation(self.relu, "slices", measure, cost=self.cost)
 
-    def notes(self, method: str, *, relu: bool = False, quadratic: bool = False) -> list[str]:
-        """The settings and sample counts, and which of those are below the paper's."""
-        spheres = self.spheres
+    def figure(
+        self,
+        caption: str,
+        draw: Call,
+        evaluations: list[Artifact],
+        method: str,
+        tabulate: Call | None = None,
+    ) -> Declaration:
+        """A figure that states its settings and sample counts, and which of those are below the paper's."""
+        spheres, models = self.spheres, {made.columns["model"] for made in evaluations}
         counts = [
-            (relu, "ReLU training points", spheres.relu_points, PAPER_TRAINING_POINTS),
-            (relu, "test points", spheres.test_points, PAPER_TEST_POINTS),
-            (quadratic, "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
+            ("relu", "ReLU training points", spheres.relu_points, PAPER_TRAINING_POINTS),
+            ("relu", "test points", spheres.test_points, PAPER_TEST_POINTS),
+            ("quadratic", "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
         ]
-        fewer = [
-            f"{ours:,} {what} ({paper:,})" for used, what, ours, paper in counts if used and ours < paper
-        ]
-        return [
+        reduced = [count[1:] for count in counts if count[0] in models and count[2] < count[3]]
+        fewer = "; ".join(f"{ours:,} {what} ({paper:,})" for what, ours, paper in reduced)
+        notes = [
             f"n = {spheres.dimension}, R = {spheres.outer_radius:g}; Adam {spheres.learning_rate:g}, "
             f"batches of {spheres.batch_size}, one training run a network. {method}",
-            f"Below the paper's scale (in brackets): {'; '.join(fewer)}." if fewer else "",
+            f"Below the paper's scale (in brackets): {fewer}." if fewer else "",
         ]
+        setting = {"dimension", "outer_radius", "hidden_units", "pair_points"}
+        comparable = spheres.model_dump(include=setting) == Spheres().model_dump(include=setting)
+        comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for _, ours, _ in reduced)
+        scale = ("shortened" if reduced else "paper") if comparable else "smoke"
+        return Declaration(caption, draw, evaluations, tabulate, notes, scale)
 
 
 def declare(config: Config) -> dict[str, Declaration]:
@@ -109,51 +122,46 @@ def declare(config: Config) -> dict[str, Declaration]:
         f"Errors are counted on up to {spheres.other_test_points:,} fresh points, half on each sphere, "
         f"and to {spheres.enough_errors} errors a sphere at most; bars are exact 95% intervals."
     )
-    final = f"The final ReLU network gets {spheres.test_points:,}."
     attacking = (
         f"The attack starts from {spheres.attacked_points} points a sphere and takes up to {spheres.steps} "
         f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
     )
     half_spaces = call("codim.analysis.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
     return {
-        "spheres_relu": Declaration(
+        "spheres_relu": study.figure(
             "A ReLU network on two concentric spheres: its error on fresh samples, the distance to the "
             "errors that the manifold attack finds, and how both change with the dimension.",
             call("codim.plots.spheres_relu:relu_panels", dimension=spheres.dimension),
             [study.errors(trained) for trained in (study.relu, *study.other_dimensions)],
+            f"{counting} The final network at n = {spheres.dimension} is tested on up to "
+            f"{spheres.test_points:,}. {attacking}",
             call(f"{references}:closest_pair", dimension=spheres.dimension, points=spheres.pair_points),
-            study.notes(f"{counting} {final} {attacking}", relu=True),
         ),
-        "spheres_slices": Declaration(
+        "spheres_slices": study.figure(
             "The ReLU network's decision boundary in planes through the origin, spanned by random directions "
             "and by those of errors that the manifold attack finds on the outer and on the inner sphere.",
             call("codim.plots.spheres_slices:slice_panels"),
             [study.slices()],
-            notes=study.notes(
-                f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
-                f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
-                relu=True,
-            ),
+            f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
+            f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
         ),
-        "spheres_quadratic": Declaration(
+        "spheres_quadratic": study.figure(
             "The quadratic network: its axis coefficients against the range in which it makes no error, its "
             "error rate far into the tail, and how much of the input a classifier can ignore.",
             call("codim.plots.spheres_quadratic:quadratic_panels"),
             [study.errors(trained) for trained in study.quadratics],
+            f"{counting} An arrow marks the upper limit where none was seen.",
             call(f"{references}:ignorable_input", outer_radius=spheres.outer_radius),
-            study.notes(counting, quadratic=True),
         ),
-        "spheres_bound": Declaration(
+        "spheres_bound": study.figure(
             "The mean distance to an error against the error rate, for each network and stage of training, "
             "under the bound that a spherical cap sets; and how far the attack overstates that distance.",
             call("codim.plots.spheres_bound:bound_panels"),
             [study.errors(trained) for trained in (study.relu, *study.other_widths, *study.quadratics)],
+            f"Quadratic networks' rates are exact. ReLU networks' are counted on up to "
+            f"{spheres.other_test_points:,} points ({spheres.test_points:,} for the final 2 × "
+            f"{spheres.hidden_units}). Bars are 95% intervals. {attacking}",
             call(f"{references}:cap_bound", dimension=spheres.dimension),
-            study.notes(
-                f"Quadratic networks' rates are exact. For the others: {counting} {final} {attacking}",
-                relu=True,
-                quadratic=True,
-            ),
         ),
         "spheres_mnist": Declaration(
             "Half-spaces along MNIST's principal directions as error sets: the test images' mean distance to "
@@ -165,5 +173,6 @@ def declare(config: Config) -> dict[str, Declaration]:
                 "Distances are in pixel space, with values in [0, 1], and may lead out of that box.",
                 *mnist.notes("", None)[-2:],  # those about the images
             ],
+            scale="smoke" if mnist.scale == "smoke" else "paper",
         ),
     }

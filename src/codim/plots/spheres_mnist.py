@@ -34,7 +34,7 @@ def half_space_panels(table: pd.DataFrame, *, share: float = 0.01) -> Figure:
     shown = seen[seen["component"].isin(_COMPONENTS)]
     by_rate.plot(shown["error_rate"], shown["cap_distance"], label="The sphere's bound", **bound)
     by_rate.set(title="By error rate", xscale="log", xlabel="Share of the test images in the error set")
-    by_rate.set_ylim(0, 1.25 * table["distance"].max())
+    by_rate.set_ylim(0, 1.35 * table["distance"].max())
     by_component.legend(loc="upper right")
     by_rate.legend(loc="upper right", ncols=2, columnspacing=1)
     letter_panels(figure)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from codim.analysis.claims import boundaries, mnist, synthetic
+from codim.analysis.claims import boundaries, mnist, spheres, synthetic
 
-CLAIMS = [*synthetic.CLAIMS, *mnist.CLAIMS, *boundaries.CLAIMS]
+CLAIMS = [*synthetic.CLAIMS, *mnist.CLAIMS, *boundaries.CLAIMS, *spheres.CLAIMS]
 _SCALES = ("smoke", "shortened", "paper")
 
 
