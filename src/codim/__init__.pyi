@@ -4,12 +4,14 @@ from .attacks.gradient import pgd as pgd
 from .attacks.manifold import manifold_attack as manifold_attack
 from .attacks.neighbor import neighbor_attack as neighbor_attack
 from .attacks.projection import projection_attack as projection_attack
+from .attacks.worst_case import worst_case as worst_case
 from .certify.brackets import radius_bracket as radius_bracket
 from .certify.exact import exact_radius as exact_radius
 from .datasets.mnist import read_mnist as read_mnist
 from .geometry.decision_axis import cover_radius as cover_radius
 from .geometry.decision_axis import decision_axis as decision_axis
 from .geometry.decision_axis import reach as reach
+from .geometry.dimension import intrinsic_dimension as intrinsic_dimension
 from .geometry.linear_regions import log_linear_regions as log_linear_regions
 from .geometry.linear_regions import minimal_polygon as minimal_polygon
 from .geometry.linear_regions import segment_bound as segment_bound
@@ -23,6 +25,10 @@ from .geometry.sampling_conditions import flat_ball_learner_cover as flat_ball_l
 from .geometry.sampling_conditions import flat_nearest_neighbor_cover as flat_nearest_neighbor_cover
 from .geometry.sampling_conditions import log_sample_ratio as log_sample_ratio
 from .geometry.sampling_conditions import nearest_neighbor_cover as nearest_neighbor_cover
+from .geometry.separation import class_distances as class_distances
+from .geometry.separation import class_separation as class_separation
+from .geometry.separation import conflicting_duplicates as conflicting_duplicates
+from .geometry.tangents import normal_angles as normal_angles
 from .geometry.volumes import best_accuracy as best_accuracy
 from .geometry.volumes import best_accuracy_on_spheres as best_accuracy_on_spheres
 from .geometry.volumes import log_covered_share as log_covered_share
@@ -35,6 +41,8 @@ from .models.convnet import madry_network as madry_network
 from .models.logits import predict as predict
 from .models.nearest_neighbor import NearestNeighbor as NearestNeighbor
 from .models.shallow import shallow_network as shallow_network
+from .models.user_model import load_model as load_model
+from .study.intake import read_data as read_data
 from .training.adversary import Adversary as Adversary
 from .training.loop import train as train
 from .training.recipe import Recipe as Recipe

@@ -7,10 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from codim.study.sources import Source
 from plan.digest import code_digest, digest_of
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
-FOLDERS = {"dataset": "datasets", "train": "models", "attack": "adversarial", "evaluate": "evaluations"}
+FOLDERS = {
+    "intake": "studies",
+    "dataset": "datasets",
+    "train": "models",
+    "attack": "adversarial",
+    "evaluate": "evaluations",
+}
 
 Call = dict[str, Any]
 
@@ -48,7 +55,8 @@ class Artifact:
     @cached_property
     def digest(self) -> str:
         code = code_digest(SCRIPTS / f"{self.stage}.py", frozenset(_modules_called(self.settings)))
-        return digest_of([self.settings, code, {name: made.digest for name, made in self.inputs.items()}])
+        inputs = {name: made.digest for name, made in self.inputs.items()}
+        return digest_of([_with_sources_by("sha256", self.settings), code, inputs])
 
     @property
     def temporary(self) -> bool:
@@ -76,7 +84,8 @@ class Artifact:
         """The job, as its script reads it (`codim.job`)."""
         inputs = {name: made.path for name, made in self.inputs.items()}
         hints = {"device": self.cost.device, "digest": self.digest, **self.hints}
-        return json.dumps({"output": self.path, "inputs": inputs, "settings": self.settings, "hints": hints})
+        settings = _with_sources_by("place", self.settings)
+        return json.dumps({"output": self.path, "inputs": inputs, "settings": settings, "hints": hints})
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +112,13 @@ class Published(Artifact):
 
     def is_current(self) -> bool:
         return Path(self.path).exists() and f"codim:{self.digest}".encode() in Path(self.path).read_bytes()
+
+
+def _with_sources_by(field_name: str, value: Any) -> Any:
+    """A digest knows a user's file by its contents, and a job by its place."""
+    if isinstance(value, dict):
+        return {key: _with_sources_by(field_name, item) for key, item in value.items()}
+    return getattr(value, field_name) if isinstance(value, Source) else value
 
 
 def _modules_called(value: Any) -> Iterator[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from codim.config import Config
 from codim.errors import UserError
-from plan import boundaries, checks, mnist, report, spheres, synthetic, theory
+from plan import boundaries, checks, mnist, report, spheres, studies, synthetic, theory
 from plan.artifact import FOLDERS, Artifact, Published
 
 EXPERIMENTS = (theory, synthetic, boundaries, mnist, checks, spheres)
@@ -23,7 +23,8 @@ class Catalogue:
             raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")
         self.selected = {name: self.figures[name] for name in names if name in (config.figures or names)}
         self.page = report.page(self.selected, report.claims(self.selected, self.folder))
-        roots = (*self.figures.values(), self.page)
+        self.studies = {name: studies.page(config, name, study) for name, study in config.studies.items()}
+        roots = (*self.figures.values(), self.page, *self.studies.values())
         self.artifacts = {(made.stage, made.name): made for root in roots for made in root.lineage()}
 
     def create_markers(self) -> None:

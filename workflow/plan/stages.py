@@ -156,7 +156,7 @@ def _about(
         "seeds": subject.settings.get("seeds", []),
         "columns": subject.columns | columns,
     }
-    if subject.stage == "dataset":
+    if subject.stage in ("dataset", "intake"):
         return settings, {"dataset": subject}
     settings["architecture"] = subject.settings["architecture"]
     return settings, {"dataset": subject.inputs["dataset"], "networks": subject}

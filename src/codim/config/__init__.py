@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, ValidationError
 from codim.config.fields import Rising, Section, keys_of
 from codim.config.mnist import Mnist
 from codim.config.spheres import Spheres
+from codim.config.study import Study, StudyName
 from codim.config.synthetic import Circles, Evaluation, Planes, Training
 from codim.config.tradeoff import Tradeoff
 from codim.errors import UserError
@@ -34,6 +35,8 @@ class Config(Section):
     tradeoff: Tradeoff = Tradeoff()
     mnist: Mnist = Mnist()
     spheres: Spheres = Spheres()
+    studies: dict[StudyName, Study] = {}
+    """Studies of your own data by name, for the target `studies`. docs/study-reference.md has their keys."""
 
 
 def load_config(values: Mapping[str, Any]) -> Config:

@@ -1,0 +1,98 @@
+"""How far apart the classes of a labelled sample are, and how densely it covers them. All exact."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.geometry.neighbors import NeighborSearch
+from codim.geometry.norms import NormLike, as_norm
+from codim.geometry.points import as_labels, as_points
+
+_QUERY_ROWS = 16_384  # bounds the copies that a search makes
+
+
+class Separation(NamedTuple):
+    """One entry for each pair of classes, closest first."""
+
+    classes: NDArray  # (pairs, 2) the two labels
+    rows: NDArray  # (pairs, 2) the rows that are closest
+    reach: NDArray  # (pairs,) half their distance, which is their distance from the decision axis
+
+
+def class_separation(x: Any, y: Any, norm: NormLike = 2) -> Separation:
+    """The reach of each pair of classes of `x` (n, ...), `y` (n,). More rows can only lower it."""
+    points = as_points(x, "x")
+    labels, numbers = np.unique(as_labels(y, "y", len(points)), return_inverse=True)
+    if len(labels) < 2:
+        raise ValueError("y must hold at least two classes")
+    by_class = np.argsort(numbers, kind="stable")
+    pairs, gaps = [], []
+    for number in range(1, len(labels)):
+        members, earlier = np.flatnonzero(numbers == number), by_class[numbers[by_class] < number]
+        distances, nearest = _search(points[members], norm)(points, earlier, numbers[earlier])
+        ranked = np.lexsort((distances, numbers[earlier]))
+        closest = ranked[np.searchsorted(numbers[earlier], np.arange(number))]
+        pairs.append(np.column_stack([earlier[closest], members[nearest[closest]]]))
+        gaps.append(distances[closest])
+    rows, reach = np.concatenate(pairs), np.concatenate(gaps) / 2
+    order = np.argsort(reach, kind="stable")
+    return Separation(labels[numbers[rows[order]]], rows[order], reach[order])
+
+
+def class_distances(x_train: Any, y_train: Any, x: Any, y: Any, norm: NormLike = 2, *, own: bool) -> NDArray:
+    """Each point's distance (n,) to the nearest training point of its `own` class, or else of another.
+
+    On held-out points, the largest distance to the own class bounds the cover radius δ from below.
+    """
+    samples = as_points(x_train, "x_train")
+    points = as_points(x, "x", samples.shape[1])
+    sample_labels, labels = as_labels(y_train, "y_train", len(samples)), as_labels(y, "y", len(points))
+    least = np.full(len(points), np.inf)
+    for label in np.unique(sample_labels):
+        if len(rows := np.flatnonzero((labels == label) == own)):
+            distances, _ = _search(samples[sample_labels == label], norm)(points, rows, rows)
+            least[rows] = np.minimum(least[rows], distances)
+    return least
+
+
+def first_copies(x: Any) -> NDArray:
+    """For each row of `x` (n, ...), the first row (n,) with the same values."""
+    points = as_points(x, "x")
+    firsts, candidates = np.arange(len(points)), dict[int, list[int]]()
+    for row, point in enumerate(points):
+        alike = candidates.setdefault(hash((point + 0).tobytes()), [])  # adding 0 turns −0 into 0
+        firsts[row] = next((other for other in alike if (points[other] == point).all()), row)
+        if firsts[row] == row:
+            alike.append(row)
+    return firsts
+
+
+def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
+    """The rows of each point of `x` (n, ...) that has more than one label in `y` (n,)."""
+    firsts = first_copies(x)
+    labels = as_labels(y, "y", len(firsts))
+    return [np.flatnonzero(firsts == first) for first in np.unique(firsts[labels != labels[firsts]])]
+
+
+def _search(
+    targets: NDArray, norm: NormLike
+) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
+    """A function of (points, rows, groups), which finds at least each group's row nearest to `targets`."""
+    index = NeighborSearch(targets) if as_norm(norm) == 2 else None
+
+    def search_block(queries: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:
+        if index is not None:
+            distances, nearest = index.neighbors(queries)
+            return distances[:, 0], nearest[:, 0]
+        from codim.geometry.linf_search import closest_by_group  # Numba is slow to import
+
+        return closest_by_group(queries, groups, targets)
+
+    def search(points: NDArray, rows: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:
+        blocks = (slice(first, first + _QUERY_ROWS) for first in range(0, len(rows), _QUERY_ROWS))
+        distances, nearest = zip(*(search_block(points[rows[b]], groups[b]) for b in blocks), strict=True)
+        return np.concatenate(distances), np.concatenate(nearest)
+
+    return search

@@ -1,0 +1,1 @@
+"""The same study on a user's own data and model."""

@@ -1,0 +1,191 @@
+"""Read a CSV or TSV file, a line at a time, so that every complaint can name its line."""
+
+import codecs
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from shlex import quote
+from typing import TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.errors import UserError
+from codim.study.labels import MISSING
+from codim.study.rows import Rows, check_size, folded, listed
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 50
+_INDEX_NAME = re.compile(r"column 1|unnamed: \d+|#|(.*[ _.])?(id|index|row|no\.?|nr\.?)")
+_FEWEST_COUNTED_ROWS = 8  # a shorter run of whole numbers could be chance
+
+
+def read_table(
+    path: Path,
+    label: str | None = None,
+    *,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    decimal: str = ".",
+    encoding: str = "utf-8",
+) -> Rows:
+    """The header is the line that names the column `label`. All other columns but `ignore` are features."""
+    try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with path.open(encoding=codec, newline="") as file:
+            rows = _parse(path, file, label or "label", ignore, decimal)
+    except UnicodeError as error:
+        raise UserError(
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
+            "such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except LookupError as error:
+        raise UserError(f"--encoding: {error}") from None
+    _refuse_row_numbers(rows, keep)
+    return rows
+
+
+def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal: str) -> Rows:
+    head = list(islice(file, _TITLE_LINES))
+    start, delimiter = _find_header(path, head, label)
+    records = _records(path, chain(head[start:], file), delimiter, start)
+    header = [cell.strip() for cell in next(records)[1]]
+    while not header[-1]:  # spreadsheets pad their rows
+        header.pop()
+    names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
+    target, features = _choose_columns(path, names, label, ignore)
+    columns = [names[index] for index in features]
+    values, labels, places, empty = [], [], [], 0
+    for line, cells in records:
+        if not any(map(str.strip, cells)):
+            empty += 1
+            continue
+        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+            commas = " A comma inside a value needs quotes around it." * (len(cells) > len(names))
+            raise UserError(
+                f"{path}, line {line} has {len(cells)} cells, but the header on line {start + 1} names "
+                f"{len(names)} columns.{commas if delimiter == ',' else ''}"
+            )
+        if not cells[target].strip():
+            raise UserError(f"{path}, line {line}, column {names[target]!r}: the label is missing.")
+        values.append(
+            _numbers([cells[index] for index in features], columns, decimal, f"{path}, line {line}")
+        )
+        labels.append(cells[target].strip())
+        places.append(f"line {line}")
+        check_size(path, (len(values), len(features)))
+    if not values:
+        raise UserError(f"{path} has no rows under its header on line {start + 1}.")
+    left_out = [name for index, name in enumerate(names) if index != target and name not in set(columns)]
+    notes = {
+        f"Lines skipped above the header: {start}.": start,
+        f"Empty rows skipped: {empty}.": empty,
+        f"Columns left out, as asked: {listed(left_out)}.": left_out,
+    }
+    return Rows(path, np.array(values), labels, places, columns, [note for note in notes if notes[note]])
+
+
+def _records(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), above + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line} is not valid CSV ({error}). Is a quote left open?") from None
+
+
+def _find_header(path: Path, head: list[str], label: str) -> tuple[int, str]:
+    """The index and the delimiter of the widest line that names the label's column."""
+    splits = {
+        (index, delimiter): [cell.strip() for cell in cells if cell.strip()]
+        for index, line in enumerate(head)
+        for delimiter in _DELIMITERS
+        if delimiter in line and len(line) < csv.field_size_limit() * line.count(delimiter)
+        for _, cells in _records(path, iter([line]), delimiter, index)
+    }
+    naming = [key for key, cells in splits.items() if cells[1:] and folded(label) in map(folded, cells)]
+    if not naming:
+        widest = max(splits.values(), key=len, default=[])
+        if "\0" in "".join(head):
+            raise UserError(
+                f"{path} holds NUL bytes. If it is a table, name its --encoding, such as utf-16-le."
+            )
+        found = f"The widest holds {listed(widest[-1:])} after {listed(widest[:-1])}. " if widest[1:] else ""
+        raise UserError(
+            f"{path} has no header with a column {label!r} in its first {_TITLE_LINES} lines. {found}"
+            "Name the labels' column with --label; commas, semicolons, tabs or bars must part the columns."
+        )
+    best = max(naming, key=lambda key: len(splits[key]))
+    numbers = [_number(cell, ".") for cell in splits[best]]
+    if sum(map(math.isnan, numbers)) <= (best[0] > 0) and not (np.diff(numbers) == 1).all():
+        named = [number for number in numbers if not math.isnan(number)]
+        if len(named) == len(numbers) or not (np.diff(named) > 0).all():
+            raise UserError(f"{path}, line {best[0] + 1} holds data, not names: add a header line.")
+    return best
+
+
+def _choose_columns(path: Path, names: list[str], label: str, ignore: Sequence[str]) -> tuple[int, list[int]]:
+    """The indices of the label's column and of the features'."""
+    keys, unwanted = list(map(folded, names)), set(map(folded, ignore))
+    if repeated := [key for key, count in Counter(keys).items() if count > 1 and key not in unwanted]:
+        raise UserError(f"{path} has several columns called {listed(repeated)}: rename them.")
+    features = [index for index, key in enumerate(keys) if key != folded(label) and key not in unwanted]
+    if not features:
+        raise UserError(f"{path} has no column of features.")
+    return keys.index(folded(label)), features
+
+
+def _number(cell: str, decimal: str) -> float:
+    """NaN for all but plain numbers. Python itself would read 1_2 as 12."""
+    if "_" in cell or (decimal == "," and "." in cell):
+        return math.nan
+    try:
+        return float(cell.replace(decimal, ".").replace("−", "-"))
+    except ValueError:
+        return math.nan
+
+
+def _numbers(cells: list[str], columns: list[str], decimal: str, where: str) -> NDArray:
+    try:
+        plain = decimal == "." and "_" not in "".join(cells)
+        values = np.array(cells, float) if plain else None
+    except ValueError:
+        values = None
+    if values is None:
+        values = np.array([_number(cell, decimal) for cell in cells])
+    if (finite := np.isfinite(values)).all():
+        return values
+    cell, column = cells[finite.argmin()].strip(), columns[finite.argmin()]
+    other, leave_out = "," if decimal == "." else ".", f"leave the column out with --ignore {quote(column)}"
+    if folded(cell) in MISSING:
+        fault = f"the value is missing ({cell!r}). Fill it in, delete the row, or {leave_out}."
+    elif math.isfinite(_number(cell, other)):
+        fault = (
+            f"{cell!r} has a {other!r}. If that is the decimal mark, pass --decimal {other} and "
+            "if it parts thousands, save the numbers without it."
+        )
+    else:
+        fault = f"{cell[:60]!r} is text, not a finite number. Write plain numbers, or {leave_out}."
+    raise UserError(f"{where}, column {column!r}: {fault}")
+
+
+def _refuse_row_numbers(rows: Rows, keep: Sequence[str]) -> None:
+    """In a file sorted by class, row numbers would separate the classes all by themselves."""
+    if len(rows.x) < _FEWEST_COUNTED_ROWS:
+        return
+    for name, values in zip(rows.columns or (), rows.x.T, strict=True):
+        if len(set(values[:100])) < len(values[:100]) or folded(name) in map(folded, keep):
+            continue
+        gaps = np.diff(np.sort(values))
+        distinct_and_whole = gaps.all() and (values == values.round()).all()
+        counts = (gaps == 1).all() or (np.diff(values) > 0).all()
+        if distinct_and_whole and (counts or _INDEX_NAME.fullmatch(folded(name))):
+            raise UserError(
+                f"{rows.path}, column {name!r} looks like row numbers, which would distort every distance. "
+                f"Pass --ignore {quote(name)}, or --keep {quote(name)} if it is a feature."
+            )

@@ -1,0 +1,74 @@
+"""The studies of users' own data. Their cached files are named by contents, so studies share them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from codim.config import Config
+from codim.config.study import Study
+from codim.study.sources import FOLDER, key_of, sources_of
+from plan import stages
+from plan.artifact import Artifact, Call, Cost, Published, call
+from plan.report import template_digests
+
+_READING = {"label", "bounds", "standardize", "divide_by", "shape", "classes", "ignore", "keep", "decimal"}
+
+
+@dataclass(frozen=True, eq=False)
+class StudyPage(Published):
+    @cached_property
+    def path(self) -> str:
+        return f"{self.folder}/{self.label}/report.html"
+
+
+def page(config: Config, name: str, study: Study) -> StudyPage:
+    """Each job costs seconds of imports, so there are few: a network's attacks run in its evaluation."""
+    sources = sources_of(study)
+    cost = Cost(study.threads, mem_mb=4000, minutes=120)
+    network_cost = replace(cost, device=stages.device_for(config, heavy=False))
+    reading = study.model_dump(include={*_READING, "encoding", "seed"})
+    read = call("codim.study.intake:read_data", data=sources["data"], test=sources["test"], **reading)
+    data = Artifact("intake", "study", {"read": read}, cost=cost)
+    attack = study.model_dump(include={"norm", "budgets"})
+
+    def measured(subject: Artifact, label: str, measure: Call, cost: Cost) -> Artifact:
+        return stages.evaluation(subject, label, measure, sample=study.points, cost=cost)
+
+    def trained(label: str, fit: Call, batches: list[range]) -> list[Artifact]:
+        return stages.networks(
+            data, label, call("codim.study.networks:SizedByWeights"), fit, batches, network_cost
+        )
+
+    if study.model:
+        model = {"model": sources["model"], "weights": sources["weights"], "device": network_cost.device}
+        subject = data
+        worst_case = call(
+            "codim.study.robustness:given_worst_case", described_in=data.path, **model, **attack
+        )
+    else:
+        (subject,) = trained("pair", call("codim.study.networks:natural_and_robust", **attack), [range(1)])
+        worst_case = call("codim.study.robustness:trained_worst_case", **attack)
+    inputs = {
+        "dataset": data,
+        "survey": stages.evaluation(data, "survey", call("codim.study.survey:survey", norm=study.norm)),
+        "exact": measured(data, "exact", call("codim.study.exact:baseline", **attack), cost),
+        "networks": measured(subject, "worst-case", worst_case, network_cost),
+    }
+    if study.codims:
+        fit = call("codim.study.networks:in_extra_dimensions", codims=study.codims)
+        for batch in trained("embedded", fit, stages.seed_batches(study.retrainings, config.seeds_per_job)):
+            measure = call("codim.study.robustness:figure_nine", **attack)
+            inputs[f"embedding{batch.settings['seeds'][0]}"] = measured(
+                batch, "accuracy", measure, network_cost
+            )
+    given = {"data": study.data.name, "test": study.test and study.test.name}
+    given |= {
+        "model": study.model and study.model.rpartition("/")[2],
+        "weights": study.weights and study.weights.name,
+    }
+    settings = {
+        "name": name,
+        "key": key_of(sources),
+        "options": study.model_dump(mode="json", exclude={"threads"}) | given,
+        "templates": template_digests("study.html"),
+    }
+    return StudyPage("study", name, settings, inputs, cost=cost, folder=FOLDER, suffix="html")
