@@ -33,7 +33,7 @@ class Search:
 
         It starts at a random point if it has an `rng`.
         """
-        point = self.ball.start(rng and cube_noise(rng, self.ball.centre))
+        point = self.ball.start(cube_noise(rng, self.ball.centre) if rng else None)
         for step in range(steps + 1):
             logits = self.forward(point.requires_grad_())
             self._record(point.detach(), logits.detach())

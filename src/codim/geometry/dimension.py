@@ -37,14 +37,15 @@ def intrinsic_dimension(x: Any, *, sample: int = 2000, seed: int = 0) -> Dimensi
     points = as_points(x, "x")
     distinct = np.unique(first_copies(points))
     if len(distinct) < FEWEST_POINTS:
-        return Dimension(*[Estimate(np.nan, np.nan, np.nan)] * 2, len(distinct))
+        unknown = Estimate(np.nan, np.nan, np.nan)
+        return Dimension(unknown, unknown, len(distinct))
     search = NeighborSearch(points if len(distinct) == len(points) else points[distinct])
     queries = points[np.random.default_rng(seed).permutation(distinct)[:sample]]
     distances = search.neighbors(queries, 1 + min(_NEIGHBORS, len(distinct) // 2))[0][:, 1:]
 
     def mle(part: NDArray) -> float:
-        # Given distances, it uses its first argument only to check that there are more rows than neighbours.
-        fitted = MLE(K=1, unbiased=False).fit(part, precomputed_knn_arrays=(part, None), n_neighbors=1)
+        # With distances given, the other arguments only have to pass its checks.
+        fitted = MLE(K=1).fit(part, precomputed_knn_arrays=(part, None), n_neighbors=1)
         return float(fitted.dimension_)
 
     def two_nn(part: NDArray) -> float:

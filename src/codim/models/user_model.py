@@ -72,7 +72,7 @@ class _Adapted(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.units is not None:
             x = x.flatten(1) * self.units[1] + self.units[0]
-        return self.model(x.reshape(len(x), *self.shape))
+        return self.model(x.reshape(len(x), *self.shape).clone())  # it may normalise them in place
 
 
 def adapt_model(

@@ -80,7 +80,7 @@ def fragile_pictures(table: pd.DataFrame, pictures: Sequence[NDArray]) -> Figure
     for point, column, pair in zip(table.to_dict("records"), columns, pictures, strict=True):
         titles = (
             f"{point['row']}\n{_short(point['label'])}",
-            f"ε = {point['distance']:.2g}\n→ {_short(point['mistaken_for'])}",
+            f"ε = {point['distance']:.3g}\n→ {_short(point['mistaken_for'])}",
         )
         for row, (picture, title) in enumerate(
             zip(pair, titles, strict=True), 2 * models.index(point["model"])

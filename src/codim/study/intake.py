@@ -72,14 +72,15 @@ def read_data(
 
     def read(path: Path) -> list[Rows]:
         if path.is_dir() or path.suffix.lower() in _ARRAY_SUFFIXES:
-            if ignore:
-                raise UserError(f"--ignore names a table's columns, but {path} holds arrays.")
             return read_arrays(path, label)
         if path.suffix.lower() in _OTHER_SUFFIXES:
             raise UserError(f"{path}: {path.suffix} files cannot be read. Save it as CSV, TSV, .npz or HDF5.")
         return [read_table(path, label, ignore=ignore, keep=keep, decimal=decimal, encoding=encoding)]
 
     parts = read(Path(data)) + (read(Path(test)) if test else [])
+    ignored = {folded(name) for rows in parts for name in rows.ignored}
+    if unknown := [name for name in ignore if folded(name) not in ignored]:
+        raise UserError(f"--ignore names {listed(unknown)}, but {data} has no such column of features.")
     if len(parts) > 2:
         raise UserError(f"{data} and {test} hold more than one test set between them: give only one.")
     if parts[1:]:
@@ -125,7 +126,8 @@ def _as_test_rows(train: Rows, test: Rows) -> Rows:
         if unshared := sorted(set(wanted) ^ set(found)):
             raise UserError(f"only one of {train.path} and {test.path} has the columns {listed(unshared)}.")
         if found != wanted:
-            x = x[:, list(map({name: index for index, name in enumerate(found)}.get, wanted))]
+            position = {name: index for index, name in enumerate(found)}
+            x = x[:, [position[name] for name in wanted]]
             notes.append("The test file's columns are in another order, and were matched by name.")
     if x.shape[1:] != train.x.shape[1:]:
         raise UserError(f"{test.path} has test rows of shape {x.shape[1:]}, not {train.x.shape[1:]}.")

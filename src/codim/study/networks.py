@@ -67,7 +67,7 @@ def _fit(model: nn.Module, dataset: Dataset, seed: int, adversary: Adversary | N
         adversary = replace(adversary, eps=eps, step_size=2.5 * eps / adversary.steps)
         if dataset.bounds:  # the box needs one shift for all columns
             centre[:] = centre.mean()
-            low, high = ((np.float32(dataset.bounds) - centre[0]) / scale).tolist()
+            low, high = ((np.array(dataset.bounds, np.float32) - centre[0]) / scale).tolist()
             bounds = low, high
     x = dataset.x_train - centre
     x /= scale

@@ -25,6 +25,7 @@ class Rows:
     places: list[str]
     columns: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
 
 
 def check_size(path: Path, shape: tuple[int, ...]) -> None:

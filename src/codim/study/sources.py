@@ -27,7 +27,7 @@ class Source:
 def sources_of(study: Study) -> dict[str, Source | None]:
     """The study's `data`, `test`, `model` and `weights`."""
     paths = {"data": study.data, "test": study.test, "weights": study.weights}
-    sources = {name: path and _file_source(path) for name, path in paths.items()}
+    sources = {name: _file_source(path) if path else None for name, path in paths.items()}
     return sources | {"model": _model_source(study.model) if study.model else None}
 
 

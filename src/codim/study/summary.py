@@ -99,6 +99,8 @@ def warnings(findings: Findings) -> Iterator[str]:
             "variance. If the columns have different units, pass --standardize."
         )
     low, high = np.sort(findings.dimension["dimension"])
+    if np.isnan(high) and not np.isnan(low):
+        yield "Most rows have equally near neighbours, as on a grid, which inflates the dimension estimate."
     if high > 2 * low:
         yield "The dimension estimates differ more than twofold, as with noise or near-duplicate rows."
     if own_units and findings.data.x_test.ndim > 2 and findings.data.bounds is None:

@@ -80,13 +80,14 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
         check_size(path, (len(values), len(features)))
     if not values:
         raise UserError(f"{path} has no rows under its header on line {start + 1}.")
-    left_out = [name for index, name in enumerate(names) if index != target and name not in set(columns)]
+    left_out = [names[index] for index in sorted(set(range(len(names))) - {target, *features})]
     notes = {
         f"Lines skipped above the header: {start}.": start,
         f"Empty rows skipped: {empty}.": empty,
         f"Columns left out, as asked: {listed(left_out)}.": left_out,
     }
-    return Rows(path, np.array(values), labels, places, columns, [note for note in notes if notes[note]])
+    noted = [note for note, applies in notes.items() if applies]
+    return Rows(path, np.array(values), labels, places, columns, noted, left_out)
 
 
 def _records(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
@@ -122,10 +123,8 @@ def _find_header(path: Path, head: list[str], label: str) -> tuple[int, str]:
         )
     best = max(naming, key=lambda key: len(splits[key]))
     numbers = [_number(cell, ".") for cell in splits[best]]
-    if sum(map(math.isnan, numbers)) <= (best[0] > 0) and not (np.diff(numbers) == 1).all():
-        named = [number for number in numbers if not math.isnan(number)]
-        if len(named) == len(numbers) or not (np.diff(named) > 0).all():
-            raise UserError(f"{path}, line {best[0] + 1} holds data, not names: add a header line.")
+    if np.isfinite(numbers).all() and (np.diff(numbers) != 1).any():  # pandas numbers unnamed columns
+        raise UserError(f"{path}, line {best[0] + 1} holds data, not names: add a header line.")
     return best
 
 
@@ -170,7 +169,7 @@ def _numbers(cells: list[str], columns: list[str], decimal: str, where: str) -> 
             "if it parts thousands, save the numbers without it."
         )
     else:
-        fault = f"{cell[:60]!r} is text, not a finite number. Write plain numbers, or {leave_out}."
+        fault = f"{cell[:60]!r} is not a plain, finite number. Remove text and separators, or {leave_out}."
     raise UserError(f"{where}, column {column!r}: {fault}")
 
 
