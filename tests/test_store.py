@@ -73,3 +73,19 @@ def test_a_bad_input_is_named(saved, fault):
             file.attrs["format_version"] = 99
     with pytest.raises(UserError, match=r"circles\.h5.*(Delete it|upgrade)"):
         store.read_dataset(saved)
+
+
+def test_a_full_disk_is_named_and_leaves_nothing_behind(saved):
+    script = """
+import pathlib, resource, sys
+import numpy as np
+from codim import store
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
+    file["x"] = np.zeros(100_000)
+"""
+    before = saved.read_bytes()
+    done = subprocess.run([sys.executable, "-c", script, saved], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"no room to write {saved}. Free some space" in done.stderr
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]

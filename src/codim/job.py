@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ def _bound(value: Any) -> Any:
 def current_job() -> Iterator[Job]:
     """The job on the command line. A fault that the user can mend ends it without a traceback."""
     given = json.loads(sys.argv[1])
+    sys.path.append(str(Path.cwd()))  # for a user's own experiments
     inputs = {name: Path(path) for name, path in given["inputs"].items()}
     job = Job(Path(given["output"]), inputs, given["settings"], given["hints"])
     logging.basicConfig(format=job.output.stem.replace("%", "%%") + ": %(message)s")
@@ -53,5 +55,5 @@ def current_job() -> Iterator[Job]:
         yield job
     except UserError as error:
         sys.exit(f"Error: {error}")
-    logger.info("wrote %s", job.output)
+    logger.info("wrote %s, in %.1f core-seconds", job.output, time.process_time())
     gc.freeze()

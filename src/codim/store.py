@@ -1,5 +1,6 @@
 """HDF5 in and out: atomic, versioned, with provenance, and readable by plain h5py (docs/files.md)."""
 
+import errno
 import json
 import os
 import platform
@@ -38,6 +39,11 @@ def atomically(path: Path, *, durable: bool = True) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:  # h5py raises either, with the cause only in the text
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            remedy = "Free some space (see `snakemake prune`) and run again; finished files are intact."
+            raise UserError(f"there is no room to write {path}. {remedy}") from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

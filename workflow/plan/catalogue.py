@@ -1,7 +1,10 @@
 """All figures of a run, and the lookup from a file's name to its job."""
 
+import sys
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from codim.config import Config
 from codim.errors import UserError
@@ -14,9 +17,8 @@ EXPERIMENTS = (theory, synthetic, boundaries, mnist, checks, spheres)
 class Catalogue:
     def __init__(self, config: Config) -> None:
         self.folder = f"figures/{config.run}" if config.run else "figures"
-        declared = {
-            name: each for experiment in EXPERIMENTS for name, each in experiment.declare(config).items()
-        }
+        experiments = [*EXPERIMENTS, *map(_own_experiment, config.experiments)]
+        declared = {name: each for experiment in experiments for name, each in experiment.declare(config).items()}
         names = sorted(declared, key=report.in_reading_order)
         self.figures = {name: declared[name].publish(name, self.folder) for name in names}
         if unknown := set(config.figures or ()) - set(names):
@@ -56,3 +58,11 @@ class Catalogue:
                 stem = path.with_suffix("").stem if path.suffix == ".checkpoint" else path.stem
                 if ours and stem not in needed:
                     yield path
+
+
+def _own_experiment(module: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(f"config key experiments: {error}") from None

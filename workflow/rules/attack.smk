@@ -6,6 +6,8 @@ rule attack:
         examples="data/adversarial/{name}.h5",
     log:
         "logs/attack/{name}.log",
+    benchmark:
+        "logs/attack/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: ATTACK.threads

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -5,6 +6,7 @@ from snakemake.exceptions import WorkflowError
 
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent))
 
+import codim
 from codim.config import load_config
 from codim.errors import UserError
 from plan.artifact import SCRIPTS
@@ -23,6 +25,10 @@ except UserError as error:
 
 # Snakemake lists each folder once, so the markers have to be there before it looks.
 catalogue.create_markers()
+
+# Numba caches compiled code beside its source, or at home. On a cluster both may be read-only.
+if not os.access(Path(codim.__file__).parent, os.W_OK):
+    os.environ.setdefault("NUMBA_CACHE_DIR", os.path.abspath(".snakemake/numba"))
 
 # Local jobs take turns on the card, unless `--resources gpu=N` says otherwise.
 if workflow.is_main_process and workflow.local_exec and "gpu" not in workflow.global_resources:
@@ -56,11 +62,11 @@ class Stage:
     def threads(self, wildcards):
         return self.job(wildcards).cost.threads
 
-    def mem_mb(self, wildcards):
-        return self.job(wildcards).cost.mem_mb
+    def mem_mb(self, wildcards, attempt):
+        return attempt * self.job(wildcards).cost.mem_mb
 
-    def runtime(self, wildcards):
-        return self.job(wildcards).cost.minutes
+    def runtime(self, wildcards, attempt):
+        return attempt * self.job(wildcards).cost.minutes
 
     def gpu(self, wildcards):
         return int(self.job(wildcards).cost.device != "cpu")

@@ -6,6 +6,9 @@ rule dataset:
         dataset="data/datasets/{name}.h5",
     log:
         "logs/dataset/{name}.log",
+    benchmark:
+        "logs/dataset/{name}.tsv"
+    localrule: True
     conda:
         ENVIRONMENT
     threads: DATASET.threads

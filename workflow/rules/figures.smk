@@ -9,6 +9,9 @@ rule figure:
         csv=report(f"{catalogue.folder}/{{name}}.csv", caption="../report/figure.rst", category="Tables"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
+    benchmark:
+        f"logs/{catalogue.folder}/{{name}}.tsv"
+    localrule: True
     conda:
         ENVIRONMENT
     threads: FIGURE.threads

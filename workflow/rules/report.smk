@@ -7,6 +7,9 @@ rule page:
         html=f"{catalogue.folder}/{{name,report}}.html",
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
+    benchmark:
+        f"logs/{catalogue.folder}/{{name}}.tsv"
+    localrule: True
     conda:
         ENVIRONMENT
     threads: REPORT.threads

@@ -6,6 +6,8 @@ rule train:
         networks="data/models/{name}.h5",
     log:
         "logs/train/{name}.log",
+    benchmark:
+        "logs/train/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: TRAIN.threads

@@ -9,13 +9,13 @@ from codim.models.logits import logits_of
 from codim.trial import Trial
 
 
-def gallery(
-    trial: Trial, *, against_neighbors: Examples, against_network: Examples, count: int = 4
-) -> Measurement:
+def gallery(trial: Trial, *, against_neighbors: Examples, against_network: Examples, count: int = 4) -> Measurement:
     """A row per pixel of `count` images of different classes, in three versions each.
 
     It prefers images that both classifiers get right, then those where 1-NN is fooled, then those where
-    the network is; among equals it takes the first.
+    the network is; among equals it takes the first. Of all the trial's images that both get right, `n_fooled`
+    counts those where 1-NN is then fooled, and `n_still_sure` those of them where the network still gives
+    the true label more than half its probability.
     """
     versions = {
         "none": trial.x,
@@ -47,4 +47,6 @@ def gallery(
         for name, x in versions.items()
         for index in ranked[first_of_class[:count]]
     ]
-    return Measurement(pd.concat(tables))
+    fooled = ~missed & (neighbor["neighbor"] != trial.y)
+    sure = chances["neighbor"][np.arange(len(trial.y)), trial.y] > 0.5
+    return Measurement(pd.concat(tables).assign(n_fooled=fooled.sum(), n_still_sure=(fooled & sure).sum()))

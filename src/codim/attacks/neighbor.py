@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch.nn.functional import embedding_bag
 
 from codim.attacks.balls import Ball, Bounds, steepest
 from codim.attacks.gradient import checked_points
@@ -19,11 +20,11 @@ def neighbor_attack(
     eps: float,
     norm: NormLike = "inf",
     *,
-    k: int = 10,
+    k: int = 100,
     steps: int = 10,
     bounds: Bounds = None,
 ) -> NDArray:
-    """Walk away from those of the k nearest samples that have the true label, and toward the others.
+    """Among the k nearest samples, walk away from the mean of the true class and toward the others' mean.
 
     Each step has length 2.5·eps/steps. Returns the last points, shaped like `x`.
     """
@@ -33,18 +34,19 @@ def neighbor_attack(
     point = start.cpu().flatten(1).clone()
     ball, search = Ball(point, eps, as_norm(norm), bounds), nn.search
     for _ in range(steps if eps and len(point) else 0):
-        rows = search.nearest(point, k)
-        signs = torch.from_numpy(np.where(nn.labels[rows] == labels.cpu().numpy()[:, None], -1, 1))
-        pull = torch.zeros_like(point)
-        for rank in range(k):
-            pull += signs[:, rank, None] * (torch.from_numpy(search.points_at(rows[:, rank])) - point)
+        rows = search.nearest(point, min(k, search.count))
+        true = nn.labels[rows] == labels.cpu().numpy()[:, None]
+        group_size = np.where(true, true.sum(1, keepdims=True), (~true).sum(1, keepdims=True))
+        weights = torch.from_numpy(np.where(true, -1, 1) / group_size).to(point)
+        used, places = np.unique(rows, return_inverse=True)
+        samples = torch.from_numpy(search.points_at(used)).to(point)
+        pull = embedding_bag(torch.from_numpy(places), samples, mode="sum", per_sample_weights=weights)
+        pull -= weights.sum(1, keepdim=True) * point
         point = ball.project(point + min(1, 2.5 / steps) * eps * steepest(pull, ball.norm))
     return point.reshape(start.shape).numpy()
 
 
-def neighbor_sweep(
-    trial: Trial, *, budgets: list[float], norm: NormLike, k: int, steps: int
-) -> dict[str, NDArray]:
+def neighbor_sweep(trial: Trial, *, budgets: list[float], norm: NormLike, k: int, steps: int) -> dict[str, NDArray]:
     nn, bounds = NearestNeighbor(trial.dataset.x_train, trial.dataset.y_train), trial.dataset.bounds
     progress, found = Progress("budgets", len(budgets)), []
     for eps in budgets:

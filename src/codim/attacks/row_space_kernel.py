@@ -1,4 +1,4 @@
-"""L2 ascent on a one-hidden-layer ReLU net, in hidden-unit coordinates (docs/fast-path.md).
+"""L2 ascent on a one-hidden-layer ReLU net, in hidden-unit coordinates (docs/library.md).
 
 A perturbation is δ = a·δ₀ + Wᵀc. The kernel keeps c, a, p = Wδ and ‖δ‖², and never forms δ. The
 gradient is Wᵀu, where u mixes the rivals' output weights over the active units.
@@ -144,9 +144,7 @@ def _commit(state: NDArray, scratch: NDArray, keep: float, push: float, flipped:
 
 
 @njit(inline="always")
-def _weigh_rivals(
-    state: NDArray, scratch: NDArray, contrast: NDArray, offset: NDArray, share: NDArray
-) -> float:
+def _weigh_rivals(state: NDArray, scratch: NDArray, contrast: NDArray, offset: NDArray, share: NDArray) -> float:
     """Set `share` to the softmax over the rivals; return logsumexp(their logits) − the true logit."""
     top = -math.inf
     for r in range(len(share)):

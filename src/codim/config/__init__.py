@@ -20,6 +20,8 @@ class Config(Section):
     """Send this run's figures to `figures/<run>/`."""
     figures: Annotated[list[str], Field(min_length=1)] | None = None
     """Limit the aggregate targets (`all`, `models` and so on) to these figures, such as `[fig9, fig10]`."""
+    experiments: list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]] = []
+    """Modules of your own whose `declare(config)` adds figures (docs/extending.md)."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where networks run. `auto` uses a GPU, if there is one, for all but the small synthetic networks."""
     retrainings: PositiveInt = 20
@@ -51,11 +53,7 @@ def _explain(fault: Mapping[str, Any]) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         known = [name for name, _, _ in keys_of(Config())]
-        near = get_close_matches(key.lower(), known, n=1) or [
-            name for name in known if name.endswith(f".{key}")
-        ]
+        near = get_close_matches(key.lower(), known, n=1) or [name for name in known if name.endswith(f".{key}")]
         return f"config key {key} is unknown" + (f": did you mean {near[0]}?" if near else "")
     message = fault["msg"].removeprefix("Value error, ")
-    return f"config key {key}: {message}" + (
-        "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
-    )
+    return f"config key {key}: {message}" + ("" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})")

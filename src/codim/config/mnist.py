@@ -77,7 +77,7 @@ class Mnist(Section):
     """Their length; `null` makes it 2.5·ε/steps."""
     pgd_steps: PositiveInt = 100
     """Steps of PGD, each of 2.5·ε/steps."""
-    neighbors: PositiveInt = 10
+    neighbors: PositiveInt = 100
     """k of the attack on nearest neighbours."""
     neighbor_steps: PositiveInt = 10
     """Its steps, each of 2.5·ε/steps."""

@@ -28,22 +28,18 @@ def accuracy_panels(
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
     groups = [rows for _, rows in table.groupby(list(by), sort=False)]
     columns = columns or len(groups)
-    figure, axes = panels(
-        -(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True
-    )
+    figure, axes = panels(-(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True)
     series = list(table[hue].unique())
     for ax, rows in zip(axes.flat, groups, strict=False):
         for value, curve in rows.groupby(hue, sort=False):
-            draw_curve(ax, curve, series.index(value), len(series), label=describe(curve, [hue]))
+            dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
+            line = {"label": describe(curve, [hue]), "linestyle": "--" if dashed else "-"}
+            draw_curve(ax, curve, series.index(value), len(series), **line)
         title = describe(rows, by)
         finish_axes(ax, rows, title.replace(", ", ",\n", 1) if len(title) * columns > 90 else title)
     for ax in axes.flat[len(groups) :]:
         ax.remove()
-    if len({tuple(ax.get_legend_handles_labels()[1]) for ax in figure.axes}) > 1 and hue == "classifier":
-        for ax in figure.axes:
-            ax.legend(loc="lower left", fontsize=6.5)
-    else:
-        shared_legend(figure, collapsed=(table["status"] == "collapsed").any())
+    shared_legend(figure, collapsed=(table["status"] == "collapsed").any())
     return figure
 
 

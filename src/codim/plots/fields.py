@@ -1,8 +1,8 @@
 """Gradients and attacks on Planes in two dimensions."""
 
-from matplotlib import colormaps
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure

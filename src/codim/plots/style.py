@@ -39,9 +39,7 @@ def journal_style() -> Iterator[None]:
         yield
 
 
-def panels(
-    rows: int = 1, columns: int = 1, *, height: float = 2.6, **subplots: Any
-) -> tuple[Figure, NDArray]:
+def panels(rows: int = 1, columns: int = 1, *, height: float = 2.6, **subplots: Any) -> tuple[Figure, NDArray]:
     """A page-wide figure and its axes (rows, columns), each row `height` inches tall."""
     figure = Figure(figsize=(PAGE_WIDTH, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **subplots)
@@ -58,6 +56,9 @@ def add_footnote(figure: Figure, text: str) -> None:
     if earlier:
         earlier[0].set_text(f"{earlier[0].get_text()}\n{text}")
     else:
-        for legend in figure.legends:  # or they would follow the enlarged page's edge, onto the note
+        # Settle the layout first, or the legends would follow the enlarged page's edge onto the note.
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        for legend in figure.legends:
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.text(0.01, 0, text, va="top", size=7, color=GREY, parse_math=False, wrap=True, gid="footnote")

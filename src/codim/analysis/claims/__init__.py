@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from codim.analysis.claims import boundaries, mnist, spheres, synthetic
+from codim.analysis.claims import angles, boundaries, mnist, spheres, synthetic
 
-CLAIMS = [*synthetic.CLAIMS, *mnist.CLAIMS, *boundaries.CLAIMS, *spheres.CLAIMS]
+CLAIMS = [*synthetic.CLAIMS, *angles.CLAIMS, *mnist.CLAIMS, *boundaries.CLAIMS, *spheres.CLAIMS]
 _SCALES = ("smoke", "shortened", "paper")
 
 

@@ -1,0 +1,75 @@
+"""Write config/README.md from the config model, and docs/results.md from a finished default run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from codim.config import Config
+from codim.config.fields import keys_of
+
+ROOT = Path(__file__).parents[1]
+GALLERY = {
+    "fig10": "Figure 10: adversarial training on Planes",
+    "adversaries": "The same, under three training adversaries",
+    "certified": "Exact and certified robustness",
+    "controls": "Controls",
+    "fig13": "Figure 13: MNIST",
+}
+CONFIG_INTRODUCTION = """# Config
+
+`config.yaml` is read on every run. `smoke.yaml` (tiny) and `full.yaml` (the papers' recipes) go on top of it with
+`--configfile`, and single keys with `--config retrainings=5 'training={epochs: 50}'`. Put the target before either
+option. An unknown key or an impossible value stops the run before any job.
+
+`make docs` generates this page from `src/codim/config/`.
+
+| Key | Default | Meaning |
+|---|---|---|
+"""
+RESULTS_INTRODUCTION = """# Results
+
+The verdicts of a default-scale run, from `figures/claims.csv`. `make docs` generates this page.
+
+A claim has one or more parts, each measured with a 95% interval over retrainings or test points. A part holds if its
+interval meets the criterion, fails if the interval lies wholly outside it, and is otherwise open. The verdict is
+*reproduced* if all parts hold, *partly* if some do, *not reproduced* if none holds and one fails, and otherwise
+*inconclusive*. The intervals are not corrected for multiple comparisons, and the criteria are our reading of the
+papers' words. A verdict speaks of our settings: the caveats say what the papers leave unknown.
+"""
+HEADINGS = {
+    "conclusion": "Do the conclusions hold under a sound evaluation?",
+    "number": "Do the reported results reproduce?",
+}
+
+
+def line(*cells: object) -> str:
+    return "| " + " | ".join(str(cell).replace("|", "\\|") for cell in cells) + " |\n"
+
+
+def config_reference() -> str:
+    keys = keys_of(Config())
+    return CONFIG_INTRODUCTION + "".join(line(f"`{key}`", f"`{json.dumps(value)}`", text) for key, value, text in keys)
+
+
+def results(claims: pd.DataFrame) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in claims["verdict"].value_counts().items())
+    text = f"{RESULTS_INTRODUCTION}\nOf {len(claims)} claims: {counts}.\n"
+    for aspect, heading in HEADINGS.items():
+        text += f"\n## {heading}\n\n" + line("Verdict", "Claim", "Paper", "Criterion", "Measured") + line(*["---"] * 5)
+        for row in claims[claims["aspect"] == aspect].to_dict("records"):
+            claim = f"{row['claim']}<br><sub>{row['source']}. {row['caveat']}</sub>"
+            text += line(row["verdict"], claim, row["paper"], row["criterion"], row["parts"].replace("; ", "<br>"))
+    pictures = [f"\n### {title}\n\n![{title}](gallery/{name}.png)\n" for name, title in GALLERY.items()]
+    return text + "\n## Gallery\n" + "".join(pictures)
+
+
+if __name__ == "__main__":
+    (ROOT / "config/README.md").write_text(config_reference(), encoding="utf-8")
+    if (ROOT / "figures/claims.csv").exists():
+        verdicts = pd.read_csv(ROOT / "figures/claims.csv", keep_default_na=False)
+        (ROOT / "docs/results.md").write_text(results(verdicts), encoding="utf-8")
+        (ROOT / "docs/gallery").mkdir(exist_ok=True)
+        for figure in GALLERY:
+            shutil.copy(ROOT / f"figures/{figure}.png", ROOT / "docs/gallery")

@@ -1,0 +1,159 @@
+"""A change reruns what it affects, and nothing else."""
+
+import os
+import shutil
+import signal
+import time
+
+import h5py
+import pandas as pd
+import pytest
+from project import TINY, Project
+
+FIGURE = "figures/fig10.pdf"
+AFTER_TRAINING = {"attack": 1, "evaluate": 1, "figure": 1}
+pytestmark = pytest.mark.xdist_group("reruns")
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("built"))
+    project.run(FIGURE, "--cores", 1)
+    return project
+
+
+@pytest.fixture
+def project(built, tmp_path):
+    """The built project, moved to an awkward path, without Snakemake's own records."""
+    moved = Project(tmp_path / "mon étude", source=built.folder)
+    for name in ("data", "figures"):
+        shutil.copytree(built.folder / name, moved.folder / name)
+    return moved
+
+
+def test_a_second_run_does_nothing(built):
+    assert built.planned(FIGURE) == {}
+
+
+def test_moving_touching_and_commenting_rerun_nothing(project):
+    project.edit("src/codim/training/loop.py", '"""The training loop."""', '"""New words."""\n# And a comment.')
+    project.edit("src/codim/progress.py", "15.0", "16.0")
+    for pattern in ("*.py", "*.smk", "*.yaml", "datasets/*.h5"):
+        for path in project.folder.rglob(pattern):
+            path.touch()
+    assert project.planned(FIGURE) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "jobs"),
+    [
+        ("plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0", {"figure": 1}),
+        ("analysis/accuracy.py", "np.int32", "np.int64", {"evaluate": 1, "figure": 1}),
+        ("training/recipe.py", "1e-8", "1e-7", {"train": 1, **AFTER_TRAINING}),
+    ],
+)
+def test_editing_code(project, name, old, new, jobs):
+    project.edit(f"src/codim/{name}", old, new)
+    assert project.planned(FIGURE) == jobs
+
+
+@pytest.mark.parametrize(
+    ("change", "jobs"),
+    [
+        ({"evaluation": {"budgets": [0, 0.8]}}, AFTER_TRAINING),
+        ({"training": {"epochs": 16}}, {"train": 1, **AFTER_TRAINING}),
+        ({"codimensions": [1, 3]}, {"dataset": 1, "train": 1, **AFTER_TRAINING}),
+        ({"retrainings": 4, "seeds_per_job": 2}, {"train": 1, **AFTER_TRAINING}),
+        ({"device": "cpu", "mnist": {"steps": 3}}, {}),
+    ],
+)
+def test_editing_settings(project, change, jobs):
+    project.configure(TINY | change)
+    assert project.planned(FIGURE) == jobs
+
+
+def test_forcing_a_stage(project):
+    assert project.planned(FIGURE, "--forcerun", "attack") == AFTER_TRAINING
+
+
+def test_going_back_to_a_setting_only_redraws_and_prune_clears_the_other(project):
+    first = {name: project.read(f"figures/fig10.{name}") for name in ("csv", "pdf")}
+    project.configure(TINY | {"evaluation": {"budgets": [0, 0.9], "backend": "cleverhans"}})
+    project.run(FIGURE, "--cores", 1)
+    assert set(pd.read_csv(project.folder / "figures/fig10.csv")["backend"]) == {"cleverhans"}
+    project.configure(TINY)
+    shutil.rmtree(project.folder / ".snakemake")
+    assert "1 of 1 steps" in project.run(FIGURE, "--cores", 1)
+    assert {name: project.read(f"figures/fig10.{name}") for name in first} == first
+    assert "2 files" in project.run("prune", "--cores", 1)
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 6
+    project.run("prune_remove", "--cores", 1)
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 4
+
+
+def test_a_bad_config_stops_the_run_without_a_traceback(project):
+    output = project.run(FIGURE, "--cores", 1, "--config", "training={epocs: 3}", succeeds=False)
+    assert "training.epocs" in output
+    assert "Traceback" not in output
+    assert 'File "' not in output
+
+
+def test_a_truncated_input_is_named_and_nothing_is_lost(project):
+    (model,) = project.folder.glob("data/models/*.h5")
+    os.truncate(model, 3000)
+    output = project.run("evaluations", "--cores", 1, "--config", "figures=[fig10]", succeeds=False)
+    assert f"{model.name} cannot be read" in output
+    assert "Delete it" in output
+    assert "Traceback" not in output
+    assert project.read("figures/fig10.csv")
+
+
+def interrupt(project, stage, how):
+    """Stop a run, and all its processes, while a job of `stage` is under way."""
+    process = project.start(FIGURE, "--cores", 1, start_new_session=True)
+    logs = project.folder / "logs" / ("figures" if stage == "figure" else stage)
+    pattern = "data/*/.*.partial" if stage == "train" else None
+    while not (any(logs.glob("*.log")) and (pattern is None or any(project.folder.glob(pattern)))):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.005)
+    os.killpg(process.pid, how)
+    process.communicate()
+    assert not (project.folder / FIGURE).exists()
+
+
+@pytest.mark.parametrize(
+    ("stage", "how"),
+    [
+        ("train", signal.SIGKILL),
+        pytest.param("train", signal.SIGINT, marks=pytest.mark.slow),
+        *(
+            pytest.param(stage, signal.SIGKILL, marks=pytest.mark.slow)
+            for stage in ("dataset", "attack", "evaluate", "figure")
+        ),
+    ],
+)
+def test_an_interrupted_run_finishes_with_the_same_results(built, tmp_path, stage, how):
+    project = Project(tmp_path / "killed", source=built.folder)
+    interrupt(project, stage, how)
+    project.run("--unlock")
+    project.run(FIGURE, "--cores", 2)
+    for name in ("figures/fig10.csv", FIGURE):
+        assert project.read(name) == built.read(name)
+    assert not list(project.folder.rglob("*.partial"))
+
+
+@pytest.mark.slow
+def test_a_retraining_is_the_same_in_any_batch(built, tmp_path):
+    project = Project(tmp_path / "split", TINY | {"retrainings": 3, "seeds_per_job": 1}, built.folder)
+    project.run("models", "--cores", 2, "--config", "figures=[fig10]")
+    (alone,), (together,) = project.folder.glob("data/models/*seeds1-1*"), built.folder.glob("data/models/*")
+    with h5py.File(alone) as first, h5py.File(together) as second:
+        assert (first["seed1/weights/0.weight"][...] == second["seed1/weights/0.weight"][...]).all()
+        assert (second["seed0/weights/0.weight"][...] != second["seed1/weights/0.weight"][...]).any()
+
+
+@pytest.mark.slow
+def test_divergence_shows_in_the_table_and_the_figure_is_still_made(built, tmp_path):
+    project = Project(tmp_path / "diverged", TINY | {"training": {"epochs": 3, "learning_rate": 1e30}}, built.folder)
+    project.run("figures/fig16.pdf", "--cores", 2)
+    assert pd.read_csv(project.folder / "figures/fig16.csv")["status"].tolist() == ["diverged"] * 2

@@ -1,0 +1,86 @@
+"""The whole DAG at smoke scale, on fixtures."""
+
+import re
+
+import pandas as pd
+import pytest
+import yaml
+from project import ROOT, Project
+
+pytestmark = pytest.mark.xdist_group("smoke")
+ACCURACY_COLUMNS = {
+    *("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "epsilon", "classifier"),
+    *("kind", "backend", "variant", "seed", "accuracy", "n_points", "n_stalled", "status"),
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, tiny_mnist):
+    folder, checksums = tiny_mnist
+    config = {"mnist": {"folder": str(folder), "checksums": checksums, "mirrors": []}}
+    project = Project(tmp_path_factory.mktemp("smoke") / "with space", config)
+    project.run("--cores", 2, "--configfile", "config/smoke.yaml")
+    return project
+
+
+def table(project, name):
+    return pd.read_csv(project.folder / f"figures/smoke/{name}.csv", dtype={"norm": str})
+
+
+def test_every_figure_is_made_with_its_table_and_then_nothing_is_left_to_do(project):
+    figures = {path.stem: path for path in project.folder.glob("figures/smoke/*.pdf")}
+    assert {f"fig{number}" for number in range(1, 23)} < set(figures)
+    for name, path in figures.items():
+        assert path.read_bytes().startswith(b"%PDF")
+        assert path.stat().st_size < 2e6
+        assert len(table(project, name))
+        assert f"`{name}`" in (ROOT / "docs/figures.md").read_text()
+    assert not list(project.folder.glob("figures/*.pdf"))
+    assert project.planned("--configfile", "config/smoke.yaml") == {}
+
+
+@pytest.mark.parametrize("name", ["fig9", "fig10", "fig11", "fig13", "fig15", "fig16", "fig17"])
+def test_accuracy_tables(project, name):
+    rows = table(project, name)
+    assert set(rows) >= ACCURACY_COLUMNS
+    assert rows["accuracy"].between(0, 1).all()
+    assert not rows.duplicated(["codim", "cover", "adversary", "attack", "classifier", "seed", "epsilon"]).any()
+    made_for = rows["attack"].map({"neighbor": "nearest_neighbor"}).fillna("network")
+    assert ((rows["kind"] == "transfer") == (rows["classifier"] != made_for)).all()
+
+
+def test_figure_10_attacks_the_network_and_spares_nearest_neighbours(project):
+    rows, smoke = table(project, "fig10"), yaml.safe_load((ROOT / "config/smoke.yaml").read_text())
+    assert len(rows) == 2 * smoke["retrainings"] * len(smoke["evaluation"]["budgets"])
+    accuracy = rows.groupby(["classifier", "epsilon"])["accuracy"].mean()
+    assert accuracy["network", 0.9] < accuracy["network", 0]
+    assert (accuracy["nearest_neighbor"] == 1).all()
+
+
+def test_angle_shares_sum_to_one(project):
+    rows = table(project, "fig12")
+    assert rows.groupby("seed")["share"].sum().tolist() == pytest.approx([1, 1])
+    assert {10, 20} < set(rows["angle_high"])
+
+
+def test_certificates_lie_below_attacks(project):
+    rows = table(project, "certified")
+    curves = rows.pivot_table("accuracy", ["dataset", "epsilon"], ["classifier", "kind"])
+    network, neighbor = curves["network"].drop("mnist"), curves["nearest_neighbor"]
+    assert (network["certified"] <= network["worst_case"]).all()
+    assert (network["worst_case"] <= network["attack"]).all()
+    assert (neighbor["exact"] <= neighbor["transfer"]).all()
+
+
+def test_smoke_scale_gives_no_verdicts(project):
+    claims = table(project, "claims")
+    assert len(claims) > 20
+    assert claims["verdict"].isna().all()
+    assert set(claims["scale"]) == {"smoke"}
+
+
+def test_the_reports(project):
+    page = project.read("figures/smoke/report.html").decode()
+    assert page.index("Verdicts") < page.index('id="fig1"')
+    assert page.count("<img ") == len(list(project.folder.glob("figures/smoke/*.pdf"))) - 1
+    assert set(re.findall(r'(?:src|href)="(data:|#|.)', page)) == {"data:", "#"}
