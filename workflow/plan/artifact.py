@@ -107,8 +107,11 @@ class Published(Artifact):
 
     @property
     def marker(self) -> str:
-        """An input whose age is all that matters: it is touched when the file is out of date."""
-        return f"data/markers/{self.folder}/{self.label}"
+        """An input whose age is all that matters: it is touched when the file is out of date.
+
+        Each digest has its own, since Snakemake overlooks a newer input whose checksum it has on record.
+        """
+        return f"data/markers/{self.folder}/{self.label}-{self.digest}"
 
     def is_current(self) -> bool:
         return Path(self.path).exists() and f"codim:{self.digest}".encode() in Path(self.path).read_bytes()
