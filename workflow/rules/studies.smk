@@ -16,6 +16,8 @@ rule intake:
         dataset="data/studies/{name}.h5",
     log:
         "logs/intake/{name}.log",
+    benchmark:
+        "logs/intake/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: INTAKE.threads
@@ -37,6 +39,8 @@ rule study:
         html=f"{STUDIES}/{{name}}/report.html",
     log:
         "logs/study/{name}.log",
+    benchmark:
+        "logs/study/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: STUDY.threads

@@ -18,8 +18,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "bounds": {"nargs": 2, "metavar": ("LOW", "HIGH")},
     "standardize": {"action": "store_true"},
     **{
-        name: {"nargs": "+", "action": "extend"}
-        for name in ("budgets", "shape", "classes", "ignore", "keep", "codims")
+        name: {"nargs": "+", "action": "extend"} for name in ("budgets", "shape", "classes", "ignore", "keep", "codims")
     },
 }
 _CHOOSES_CORES = re.compile(r"--(cores|jobs|profile|executor)(=|$)|-[cje]")
@@ -36,9 +35,7 @@ def register(commands: Any) -> None:
         flag = name if field.is_required() else f"--{name.replace('_', '-')}"
         default = f" Default: {field.default}" if field.default and not field.is_required() else ""
         parser.add_argument(flag, help=f"{field.description}{default}", **_SHAPES.get(name, {}))
-    parser.add_argument(
-        "--name", default=None, help="The report's folder. By default, the data's name and a digest."
-    )
+    parser.add_argument("--name", default=None, help="The report's folder. By default, the data's name and a digest.")
     parser.set_defaults(run=run)
 
 
@@ -61,10 +58,13 @@ def run(arguments: argparse.Namespace) -> int:
     command += ["--workflow-profile", str(project_root() / "profiles" / "default")]
     if not any(map(_CHOOSES_CORES.match, arguments.forwarded)):
         command += ["--cores", "all"]
-    if arguments.forwarded:
-        status = subprocess.call([*command, *arguments.forwarded])
-    else:
-        status = _run_quietly(command, Path("logs/study", f"{name}.snakemake.log"))
+    try:
+        if arguments.forwarded:
+            status = subprocess.Popen([*command, *arguments.forwarded]).wait()  # `run` kills it on Ctrl-C
+        else:
+            status = _run_quietly(command, Path("logs/study", f"{name}.snakemake.log"))
+    except KeyboardInterrupt:
+        raise UserError("interrupted. Repeat the command to resume.") from None
     if status == 0 and page.exists() and not {"-n", "--dry-run", "--unlock"} & set(arguments.forwarded):
         print(f"\n{page.with_name(SUMMARY_FILE).read_text(encoding='utf-8')}\n{page}")
     return status
@@ -75,9 +75,7 @@ def _validated(name: str, options: dict[str, Any]) -> Study:
         return load_config({"studies": {name: options}}).studies[name]
     except UserError as error:
         message = str(error).replace(f"config key studies.{name}.[key]", "--name")
-        message = message.replace(f"config key studies.{name}.", "--").replace(
-            f"config key studies.{name}: ", ""
-        )
+        message = message.replace(f"config key studies.{name}.", "--").replace(f"config key studies.{name}: ", "")
         raise UserError(message) from None
 
 

@@ -28,10 +28,7 @@ def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
     with _opened(path) as loaders:
         parts = []
         for part, spellings in _SPELLINGS.items():
-            x, y = (
-                _named(path, loaders, spellings, words)
-                for words in (_FEATURES, [label] if label else _LABELS)
-            )
+            x, y = (_named(path, loaders, spellings, words) for words in (_FEATURES, [label] if label else _LABELS))
             if x and y:
                 parts.append(_rows(path, x, loaders[x](), y, loaders[y]()))
             elif x or y or part == "train":
@@ -106,8 +103,6 @@ def _rows(path: Path, x_name: str, x: np.ndarray, y_name: str, y: np.ndarray) ->
             f"but its shape is {y.shape}. One-hot labels need .argmax(1)."
         )
     if fault := first_not_finite(x):
-        raise UserError(
-            f"{path}: {x_name}, row {fault[0]}, column {fault[1]} (from 0) is missing or infinite."
-        )
+        raise UserError(f"{path}: {x_name}, row {fault[0]}, column {fault[1]} (from 0) is missing or infinite.")
     labels = [value.decode() if isinstance(value, bytes) else str(value) for value in y.ravel().tolist()]
     return Rows(path, x, labels, [f"row {row}" for row in range(len(x))])

@@ -38,9 +38,7 @@ class Findings:
     def dimension(self) -> pd.DataFrame:
         table = pd.DataFrame(self.survey["dimension"], columns=["dimension", "low", "high"])
         table.insert(0, "estimator", ["MLE", "TwoNN"])
-        return table.assign(
-            codimension=self.features - table["dimension"], n_points=self.survey["dimension_points"][0]
-        )
+        return table.assign(codimension=self.features - table["dimension"], n_points=self.survey["dimension_points"][0])
 
     @cached_property
     def tangent_dimension(self) -> int | None:
@@ -111,9 +109,7 @@ class Findings:
         stack, y = np.stack(list(vectors.values())), self.data.y_test[self.exact["rows"]]
         angles = np.full(stack.shape[:2], np.nan)
         if self.tangent_dimension:
-            angles = normal_angles(
-                self.data.x_train, self.data.y_train, self.x, y, stack, self.tangent_dimension
-            )
+            angles = normal_angles(self.data.x_train, self.data.y_train, self.x, y, stack, self.tangent_dimension)
         tables = [
             pd.DataFrame({"model": model, "row": self.places[self.rows], "angle": values})
             for model, values in zip(vectors, angles, strict=True)

@@ -14,7 +14,5 @@ def idx_files(folder: Path) -> dict[str, Path]:
             part = "test" if "t10k" in name or "test" in name else "train"
             earlier = files.setdefault(f"{'x' if 'images' in name else 'y'}_{part}", file)
             if file not in (earlier, earlier.with_name(f"{earlier.name}.gz")):
-                raise UserError(
-                    f"{folder} holds both {earlier.name} and {file.name}: keep one dataset a folder."
-                )
+                raise UserError(f"{folder} holds both {earlier.name} and {file.name}: keep one dataset a folder.")
     return dict(sorted(files.items()))

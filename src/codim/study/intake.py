@@ -100,9 +100,7 @@ def read_data(
     if bounds is not None:
         _check_bounds(x, bounds, description)
     if shape is not None and math.prod(shape) != x.shape[1]:
-        raise UserError(
-            f"--shape {tuple(shape)} takes {math.prod(shape)} values, but a row has {x.shape[1]}."
-        )
+        raise UserError(f"--shape {tuple(shape)} takes {math.prod(shape)} values, but a row has {x.shape[1]}.")
     x, y = x.reshape(len(x), *(shape or own_shape)), y[order]
     box = None if bounds is None else (float(np.float32(bounds[0])), float(np.float32(bounds[1])))
     return Dataset(x[:count], y[:count], x[count:], y[count:], box), description

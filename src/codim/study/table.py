@@ -72,9 +72,7 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
             )
         if not cells[target].strip():
             raise UserError(f"{path}, line {line}, column {names[target]!r}: the label is missing.")
-        values.append(
-            _numbers([cells[index] for index in features], columns, decimal, f"{path}, line {line}")
-        )
+        values.append(_numbers([cells[index] for index in features], columns, decimal, f"{path}, line {line}"))
         labels.append(cells[target].strip())
         places.append(f"line {line}")
         check_size(path, (len(values), len(features)))
@@ -113,10 +111,9 @@ def _find_header(path: Path, head: list[str], label: str) -> tuple[int, str]:
     if not naming:
         widest = max(splits.values(), key=len, default=[])
         if "\0" in "".join(head):
-            raise UserError(
-                f"{path} holds NUL bytes. If it is a table, name its --encoding, such as utf-16-le."
-            )
-        found = f"The widest holds {listed(widest[-1:])} after {listed(widest[:-1])}. " if widest[1:] else ""
+            raise UserError(f"{path} holds NUL bytes. If it is a table, name its --encoding, such as utf-16-le.")
+        shown = widest if len(widest) < 9 else [*widest[:4], "…", *widest[-3:]]
+        found = f"The widest line holds {listed(shown)}. " if widest[1:] else ""
         raise UserError(
             f"{path} has no header with a column {label!r} in its first {_TITLE_LINES} lines. {found}"
             "Name the labels' column with --label; commas, semicolons, tabs or bars must part the columns."
