@@ -90,9 +90,7 @@ def test_files_are_named_by_contents_and_not_by_place(folder):
 
     (folder / "layers.py").write_text("GAP = 3")
     edited = planned()
-    assert [name for name, made in first.inputs.items() if made.path != edited.inputs[name].path] == [
-        "networks"
-    ]
+    assert [name for name, made in first.inputs.items() if made.path != edited.inputs[name].path] == ["networks"]
     assert edited.settings["key"] != first.settings["key"]
     (folder / "copy.csv").write_text("other")
     assert planned(data="copy.csv").inputs["dataset"].path != first.inputs["dataset"].path
@@ -157,9 +155,7 @@ def test_the_tutorial(tmp_path):
     assert done.stderr.count("wrote data/models/study-pair") == 1
 
     results = tmp_path / "figures/studies"
-    curves = pd.read_csv(results / "digits/accuracy.csv").pivot(
-        index="epsilon", columns="model", values="accuracy"
-    )
+    curves = pd.read_csv(results / "digits/accuracy.csv").pivot(index="epsilon", columns="model", values="accuracy")
     assert (curves.iloc[0] > 0.95).all() and curves["robust"].iloc[5] > curves["natural"].iloc[5] + 0.05
     assert set(pd.read_csv(results / "digits/embedding.csv")["codim"]) == {0, 10, 100}
     assert pd.read_csv(results / "mine/accuracy.csv").query("model == 'given'")["accuracy"].iloc[0] > 0.9

@@ -43,9 +43,7 @@ def with_column(name, values):
 
 
 def with_labels(labels):
-    return "a,b,kind\n" + "".join(
-        f"{a},{b},{label}\n" for (a, b, _), label in zip(X, labels * 24, strict=False)
-    )
+    return "a,b,kind\n" + "".join(f"{a},{b},{label}\n" for (a, b, _), label in zip(X, labels * 24, strict=False))
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,7 @@ def test_separation_and_cover_match_brute_force(norm, width):
     assert distances[*found.rows.T] / 2 == pytest.approx(sorted(expected.values()))
     for own in (True, False):
         allowed = np.where((y[:50, None] == y[50:]) == own, distances[:50, 50:], np.inf)
-        assert codim.class_distances(x[50:], y[50:], x[:50], y[:50], norm, own=own) == pytest.approx(
-            allowed.min(1)
-        )
+        assert codim.class_distances(x[50:], y[50:], x[:50], y[:50], norm, own=own) == pytest.approx(allowed.min(1))
 
 
 def test_a_point_under_two_labels_has_reach_zero_and_its_rows_named():

@@ -24,9 +24,7 @@ def network():
 
 def exported(model, folder, dynamic=True):
     shapes = [{0: torch.export.Dim("batch")}] if dynamic else None
-    torch.export.save(
-        torch.export.export(model, (torch.tensor(X),), dynamic_shapes=shapes), folder / "net.pt2"
-    )
+    torch.export.save(torch.export.export(model, (torch.tensor(X),), dynamic_shapes=shapes), folder / "net.pt2")
     return folder / "net.pt2"
 
 

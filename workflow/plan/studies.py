@@ -34,16 +34,12 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         return stages.evaluation(subject, label, measure, sample=study.points, cost=cost)
 
     def trained(label: str, fit: Call, batches: list[range]) -> list[Artifact]:
-        return stages.networks(
-            data, label, call("codim.study.networks:SizedByWeights"), fit, batches, network_cost
-        )
+        return stages.networks(data, label, call("codim.study.networks:SizedByWeights"), fit, batches, network_cost)
 
     if study.model:
         model = {"model": sources["model"], "weights": sources["weights"], "device": network_cost.device}
         subject = data
-        worst_case = call(
-            "codim.study.robustness:given_worst_case", described_in=data.path, **model, **attack
-        )
+        worst_case = call("codim.study.robustness:given_worst_case", described_in=data.path, **model, **attack)
     else:
         (subject,) = trained("pair", call("codim.study.networks:natural_and_robust", **attack), [range(1)])
         worst_case = call("codim.study.robustness:trained_worst_case", **attack)
@@ -57,9 +53,7 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         fit = call("codim.study.networks:in_extra_dimensions", codims=study.codims)
         for batch in trained("embedded", fit, stages.seed_batches(study.retrainings, config.seeds_per_job)):
             measure = call("codim.study.robustness:figure_nine", **attack)
-            inputs[f"embedding{batch.settings['seeds'][0]}"] = measured(
-                batch, "accuracy", measure, network_cost
-            )
+            inputs[f"embedding{batch.settings['seeds'][0]}"] = measured(batch, "accuracy", measure, network_cost)
     given = {"data": study.data.name, "test": study.test and study.test.name}
     given |= {
         "model": study.model and study.model.rpartition("/")[2],

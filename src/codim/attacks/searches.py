@@ -20,9 +20,7 @@ def lead_of(logits: Tensor, y: Tensor) -> Tensor:
 class Search:
     """Lowers the lead of the points `x` (n, d) within `eps` (n, 1), and keeps the `best` (n, d) it sees."""
 
-    def __init__(
-        self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, norm: float, bounds: Bounds
-    ) -> None:
+    def __init__(self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, norm: float, bounds: Bounds) -> None:
         self.forward, self.y = forward, y
         self.ball = Ball(x, eps, norm, bounds)
         self.eps, self.rows = eps, torch.arange(len(x), device=x.device)
@@ -47,9 +45,7 @@ class Search:
             (gradient,) = torch.autograd.grad(logits, point, pull, materialize_grads=True)
             point, gradient = point.detach(), gradient.nan_to_num(0)
             if self.ball.bounds is not None and self.ball.norm == 2:  # or the box would eat the step's length
-                gradient *= torch.where(
-                    gradient > 0, point < self.ball.bounds[1], point > self.ball.bounds[0]
-                )
+                gradient *= torch.where(gradient > 0, point < self.ball.bounds[1], point > self.ball.bounds[0])
             size = self.eps * (1 + math.cos(math.pi * step / steps)) / (1 if self.ball.norm == 2 else 2)
             point = self._unfooled(self.ball.project(point.addcmul(steepest(gradient, self.ball.norm), size)))
             if not len(point):
@@ -92,11 +88,7 @@ def _patches(rng: np.random.Generator, count: int, shape: tuple[int, ...], share
         chosen = rng.random((count, *shape), np.float32) < max(share, 1.5 / shape[0])
         return chosen * (2 * rng.integers(2, size=chosen.shape, dtype=np.int8) - 1)
     sides = np.argsort(shape)[-2:]  # any other axis holds channels, each with a sign of its own
-    patch = (
-        2
-        * rng.integers(2, size=(count, *(1 if a in sides else n for a, n in enumerate(shape))), dtype=np.int8)
-        - 1
-    )
+    patch = 2 * rng.integers(2, size=(count, *(1 if a in sides else n for a, n in enumerate(shape))), dtype=np.int8) - 1
     for axis in sides:
         width = max(1, round(math.sqrt(share) * shape[axis]))
         offsets = np.arange(shape[axis]) - rng.integers(shape[axis] - width + 1, size=(count, 1))

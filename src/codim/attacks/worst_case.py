@@ -53,9 +53,7 @@ def worst_case(
     One attack heads for the points `others` (m, ...), by default `x`. `effort` scales every search's length.
     """
     if not len(budgets) or not all(0 <= eps < math.inf for eps in budgets) or not effort > 0:
-        raise ValueError(
-            f"budgets must be finite and at least 0, and effort above 0; got {budgets}, {effort}"
-        )
+        raise ValueError(f"budgets must be finite and at least 0, and effort above 0; got {budgets}, {effort}")
     with evaluating(model):
         points, labels = checked_points(model, x, y, bounds)
         if not len(points):
@@ -124,9 +122,7 @@ class _Suite:
         return rivals.topk(min(_MOST_TARGETS, logits.shape[1] - 1)).indices, ~gradient.nan_to_num(0).any(1)
 
     def _climb(self, steps: int, rank: int | None, search: Search, rows: Tensor) -> None:
-        search.climb(
-            math.ceil(steps * self.effort), self.rng, None if rank is None else self.rivals[rows, rank]
-        )
+        search.climb(math.ceil(steps * self.effort), self.rng, None if rank is None else self.rivals[rows, rank])
 
     def _wander(self, queries: int, search: Search, rows: Tensor) -> None:
         search.wander(math.ceil(queries * self.effort), self.rng, self.closest[rows], self.shape)

@@ -76,9 +76,7 @@ def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
     return [np.flatnonzero(firsts == first) for first in np.unique(firsts[labels != labels[firsts]])]
 
 
-def _search(
-    targets: NDArray, norm: NormLike
-) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
+def _search(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
     """A function of (points, rows, groups), which finds at least each group's row nearest to `targets`."""
     index = NeighborSearch(targets) if as_norm(norm) == 2 else None
 

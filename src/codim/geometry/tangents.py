@@ -29,9 +29,7 @@ def normal_angles(x_train: Any, y_train: Any, x: Any, y: Any, vectors: Any, dime
             continue
         count = min(len(members), max(20, 3 * dimension))
         for row, nearest in zip(rows, NeighborSearch(members).nearest(points[rows], count), strict=True):
-            along[:, row] = np.linalg.norm(
-                stack[:, row] @ _main_directions(members[nearest], dimension), axis=1
-            )
+            along[:, row] = np.linalg.norm(stack[:, row] @ _main_directions(members[nearest], dimension), axis=1)
     with np.errstate(invalid="ignore"):
         angles = np.degrees(np.arcsin(np.minimum(along / np.linalg.norm(stack, axis=2), 1)))
     return angles if vectors.ndim > as_array(x).ndim else angles[0]

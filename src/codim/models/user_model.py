@@ -75,9 +75,7 @@ class _Adapted(nn.Module):
         return self.model(x.reshape(len(x), *self.shape).clone())  # it may normalise them in place
 
 
-def adapt_model(
-    model: nn.Module, x: NDArray, classes: int, units: tuple[list, list] | None = None
-) -> nn.Module:
+def adapt_model(model: nn.Module, x: NDArray, classes: int, units: tuple[list, list] | None = None) -> nn.Module:
     """`model` as a function of rows like `x` (n, ...), or an error that says why it does not suit them.
 
     It may take the rows as they are, with a channel axis of 1, or flat. `units` is the (centre, spread) that
@@ -85,9 +83,7 @@ def adapt_model(
     """
     own, probe = x.shape[1:], x[torch.linspace(0, len(x) - 1, 7).long().numpy()]
     faults = []
-    for shape in dict.fromkeys(
-        [own, (1, *own), (math.prod(own),)] if len(own) == 2 else [own, (math.prod(own),)]
-    ):
+    for shape in dict.fromkeys([own, (1, *own), (math.prod(own),)] if len(own) == 2 else [own, (math.prod(own),)]):
         adapted = _Adapted(model, shape, units).requires_grad_(False)
         try:
             logits, again = logits_of(adapted, probe), logits_of(adapted, probe[:3])

@@ -37,9 +37,7 @@ def reach_matrix(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
     """The reach of each pair. Of many classes, those of the closest pairs are shown."""
     shown = set(pd.unique(table[["class_a", "class_b"]].to_numpy().ravel())[:_MOST_CLASSES])
     names = [name for name in classes if name in shown]
-    matrix = table.pivot(index="class_b", columns="class_a", values="reach").reindex(
-        names[1:], columns=names[:-1]
-    )
+    matrix = table.pivot(index="class_b", columns="class_a", values="reach").reindex(names[1:], columns=names[:-1])
     figure, axes = panels(height=min(6, 1.2 + 0.3 * len(names)))
     ax, values = axes[0, 0], matrix.to_numpy(float)
     image = ax.imshow(values, cmap="viridis", aspect="auto")
@@ -58,13 +56,9 @@ def angle_distributions(table: pd.DataFrame) -> Figure:
     """Cumulative curves need no bins, whether the angles fill 90° or crowd into 5°."""
     figure, axes = panels()
     for index, (model, rows) in enumerate(table.groupby("model", sort=False)):
-        style = (
-            {"color": GREY, "linestyle": ":"} if model == "random" else series_style(index) | {"marker": ""}
-        )
+        style = {"color": GREY, "linestyle": ":"} if model == "random" else series_style(index) | {"marker": ""}
         axes[0, 0].ecdf(rows["angle"], label=_NAMES[model], **style)
-    axes[0, 0].set(
-        xlabel="Angle to the normal space (degrees)", ylabel="Share within that angle", xlim=(0, 90)
-    )
+    axes[0, 0].set(xlabel="Angle to the normal space (degrees)", ylabel="Share within that angle", xlim=(0, 90))
     shared_legend(figure)
     return figure
 
@@ -82,14 +76,10 @@ def fragile_pictures(table: pd.DataFrame, pictures: Sequence[NDArray]) -> Figure
             f"{point['row']}\n{_short(point['label'])}",
             f"ε = {point['distance']:.3g}\n→ {_short(point['mistaken_for'])}",
         )
-        for row, (picture, title) in enumerate(
-            zip(pair, titles, strict=True), 2 * models.index(point["model"])
-        ):
+        for row, (picture, title) in enumerate(zip(pair, titles, strict=True), 2 * models.index(point["model"])):
             axes[row, column].imshow((picture - low) / (high - low), cmap="gray", vmin=0, vmax=1)
             axes[row, column].set_title(title, size=6.5, parse_math=False)
-            axes[row, 0].set_ylabel(
-                _NAMES[point["model"]].replace(" ", "\n") if row % 2 else "Test row", size=7
-            )
+            axes[row, 0].set_ylabel(_NAMES[point["model"]].replace(" ", "\n") if row % 2 else "Test row", size=7)
     return figure
 
 
