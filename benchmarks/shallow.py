@@ -62,38 +62,10 @@ def sweep(codimension: int) -> Row:
     )
 
 
-def call(name: str, model: nn.Module, shape: tuple[int, ...], norm: float = 2) -> Row:
-    x = torch.randn(shape)
-    y = model(x).argmax(1)
-    ours = seconds(lambda: codim.bim(model, x, y, 1.0, norm, step_size=0.05), 3)
-    return name, ours, seconds(lambda: cleverhans_pgd(model, x, y, 1.0, norm), 2)
-
-
-def calls() -> list[Row]:
-    sizes = [
-        (3, 16, 2, 10),
-        (3, 100, 2, 2000),
-        (10, 4000, 2, 500),
-        (784, 100, 10, 1000),
-        (784, 1000, 10, 500),
-    ]
-    sizes += [(500, 1000, 2, 1000), (5002, 100, 2, 500), (2000, 2000, 2, 32)]
-    rows = [call(f"{d} → {h} → {c}, {n} points", network(d, 0, h, c), (n, d)) for d, h, c, n in sizes]
-    deep = nn.Sequential(nn.Linear(50, 64), nn.Tanh(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 5))
-    return [
-        *rows,
-        call("784 → 100 → 10, L∞, 1000 points", network(784, 0, 100, 10), (1000, 784), torch.inf),
-        call("two hidden layers, 1 point", deep, (1, 50)),
-        call("two hidden layers, 5000 points", deep, (5000, 50)),
-        call("convolutional, L∞, 50 images", codim.madry_network(), (50, 1, 28, 28), torch.inf),
-    ]
-
-
 PARTS: dict[str, Callable[[], list[Row]]] = {
     "adversarial": lambda: [training(codimension, adversarial=True) for codimension in CODIMENSIONS],
     "sweep": lambda: [sweep(codimension) for codimension in CODIMENSIONS],
     "natural": lambda: [training(codimension, adversarial=False, seeds=20) for codimension in CODIMENSIONS],
-    "calls": calls,
 }
 
 if __name__ == "__main__":
@@ -103,8 +75,7 @@ if __name__ == "__main__":
     torch.set_flush_denormal(True)
     for part in sys.argv[1:] or PARTS:
         rows = PARTS[part]()
-        if part != "calls":
-            rows.append(("sum", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+        rows.append(("sum", sum(row[1] for row in rows), sum(row[2] for row in rows)))
         print(f"\n| {part} | codim (s) | peer (s) | ratio |\n|---|---|---|---|")
         for name, ours, theirs in rows:
             print(f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.1f}x |", flush=True)

@@ -22,9 +22,7 @@ def network(*, rate=1e-8, distance=0.18, found=500, **others):
         "training_points": 50_000_000,
     }
     row |= {"model": "relu", "hidden_units": 1000, "variant": "online", "n_errors": 100, "radius": 1.0}
-    row |= (
-        {"n_attacked": 500, "n_found": found} | interval("error_rate", rate) | interval("distance", distance)
-    )
+    row |= {"n_attacked": 500, "n_found": found} | interval("error_rate", rate) | interval("distance", distance)
     return [row | others | {"sphere": sphere} for sphere in ("inner", "outer")]
 
 
@@ -37,7 +35,7 @@ def outline(count, stretch):
     angles = np.linspace(0, 2 * np.pi, 21)
     shared = {"kind": "boundary", "status": "ok", "sphere": "outer", "outer_radius": 1.3}
     vertices = {"u": 1.15 * stretch * np.cos(angles), "v": 1.15 * np.sin(angles)}
-    return pd.DataFrame(shared | vertices | {"adversarial_directions": count})
+    return pd.DataFrame(shared | vertices | {"adversarial_directions": count, "training_points": 50_000_000})
 
 
 def tables(*, agree, share_of_bound=None):

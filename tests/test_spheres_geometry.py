@@ -133,9 +133,7 @@ def test_bad_caps_are_refused(dimension, share):
 @pytest.mark.parametrize("used", [1, 12, 28, 29])
 def test_the_least_error_is_that_of_the_best_sampled_threshold(used):
     lengths = np.sum(unit_points(40_000, 30)[:, :used] ** 2, axis=1)
-    sampled = (
-        min(np.mean(lengths > cut) + np.mean(1.69 * lengths < cut) for cut in np.linspace(0, 1, 201)) / 2
-    )
+    sampled = min(np.mean(lengths > cut) + np.mean(1.69 * lengths < cut) for cut in np.linspace(0, 1, 201)) / 2
     assert least_error(30, used, 1.3) == pytest.approx(sampled, abs=0.004)
 
 

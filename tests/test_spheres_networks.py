@@ -192,9 +192,7 @@ def test_half_spaces_of_normal_data_have_the_closed_form():
     x = 5 + deviations * np.random.default_rng(0).standard_normal((2, 40_000, 4), np.float32)
     y = np.zeros(40_000, np.int64)
     table = principal_half_spaces(Trial(Dataset(x[0], y, x[1], y)), shares=[0.5]).table
-    assert table["distance"].to_numpy() == pytest.approx(
-        np.array([3, 2, 1]) / math.sqrt(2 * math.pi), rel=0.04
-    )
+    assert table["distance"].to_numpy() == pytest.approx(np.array([3, 2, 1]) / math.sqrt(2 * math.pi), rel=0.04)
     assert table["error_rate"].to_numpy() == pytest.approx(0.5, abs=0.02)
     assert table["radius"].to_numpy() == pytest.approx(math.sqrt(14), rel=0.01)
 

@@ -70,9 +70,7 @@ class SpheresStudy:
         spheres = self.spheres
         attack = call("codim.attacks.manifold:manifold_sweep", **self.path)
         described: dict[str, Any] = {"attack": "manifold", "norm": "2", "backend": "codim"}
-        found = stages.examples(
-            trained, "manifold", attack, [2 * spheres.outer_radius], cost=self.cost, **described
-        )
+        found = stages.examples(trained, "manifold", attack, [2 * spheres.outer_radius], cost=self.cost, **described)
         measure = call(
             "codim.analysis.sphere_errors:errors_on_spheres",
             final_test_points=spheres.test_points if trained is self.relu else spheres.other_test_points,

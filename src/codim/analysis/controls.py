@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
 from codim.analysis.accuracy import accuracy_under_attack
 from codim.analysis.measurement import Measurement
@@ -13,7 +14,8 @@ from codim.trial import Trial
 def network_under_attacks(
     trial: Trial, *, attacks: list[str], budgets: list[float], **options: Any
 ) -> Measurement:
-    tables, per_point = [], {}
+    tables = []
+    per_point: dict[str, NDArray] = {}
     for attack in attacks:
         found = gradient_sweep(trial, attack=attack, budgets=budgets, **options)
         judged = accuracy_under_attack(trial, {"epsilon": budgets, **found}, classifiers=["network"])

@@ -18,9 +18,7 @@ from codim.trial import Trial
 _FARTHEST = 6.0  # the view's greatest half-side, in outer radii
 
 
-def boundary_slices(
-    trial: Trial, *, outer_radius: float, resolution: int, steps: int, step_size: float
-) -> Measurement:
+def boundary_slices(trial: Trial, *, outer_radius: float, resolution: int, steps: int, step_size: float) -> Measurement:
     """The outline of the "inner" class in six planes, as a row per vertex. Only the final network has any.
 
     For each sphere, the planes are spanned by 0, 1 and 2 adversarial directions, and otherwise by random

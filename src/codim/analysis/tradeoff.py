@@ -29,7 +29,8 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
         bounds = margin_bounds(
             trial.model, *checked_points(trial.model, trial.x, trial.y, None), trained_eps, "inf"
         )
-    outer, curves, per_point = trial.x[trial.y == 1], [], {}
+    outer, curves = trial.x[trial.y == 1], []
+    per_point: dict[str, np.ndarray] = {}
     for points, x in starts.items():
         found = radius_bracket(trial.model, x, np.zeros(len(x), int), others=outer, seed=trial.seed)
         per_point |= {f"{points}_lower": found.lower, f"{points}_upper": found.upper}

@@ -15,7 +15,8 @@ def margin_bounds(model: nn.Module, x: Tensor, y: Tensor, eps: Scalar, norm: Nor
     `eps` is a number or has shape (n,). The bound is exact where no unit changes sign in the ball.
     """
     first, last = _layers(model)
-    w2, b2 = last.weight, last.weight.new_zeros(last.out_features) if last.bias is None else last.bias
+    w2: Tensor = last.weight
+    b2: Tensor = w2.new_zeros(last.out_features) if last.bias is None else last.bias
     if len(w2) == 1:
         w2, b2 = torch.cat([0 * w2, w2]), torch.cat([0 * b2, b2])
     q, radius = dual(norm), torch.as_tensor(eps, dtype=x.dtype, device=x.device).reshape(-1, 1)

@@ -44,9 +44,7 @@ def least_error_normal(dimension: int, used: int, outer_radius: float) -> float:
     return math.exp(minimize_scalar(log_error, bounds=(mean, mean * outer_radius**2)).fun)
 
 
-def ignorable_share(
-    dimension: int, error: float, outer_radius: float, error_rate: ErrorRate = least_error
-) -> float:
+def ignorable_share(dimension: int, error: float, outer_radius: float, error_rate: ErrorRate = least_error) -> float:
     """The largest share of the coordinates that can be ignored at that error rate; NaN if none reaches it."""
     counts = range(1, dimension + 1)
     index = bisect_left(counts, True, key=lambda used: error_rate(dimension, used, outer_radius) <= error)

@@ -16,12 +16,7 @@ def folded(model: nn.Module) -> nn.Module:
         layers: list[nn.Module] = []
         for layer in frozen:
             follows_linear = bool(layers) and type(layers[-1]) is nn.Linear
-            if (
-                follows_linear
-                and type(layer) is nn.BatchNorm1d
-                and layer.affine
-                and layer.track_running_stats
-            ):
+            if follows_linear and type(layer) is nn.BatchNorm1d and layer.affine and layer.track_running_stats:
                 layers[-1] = fuse_linear_bn_eval(layers[-1], layer)  # type: ignore[type-var]
             else:
                 # A linear layer's output is not needed again, so ReLU may overwrite it.

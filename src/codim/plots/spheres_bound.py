@@ -19,7 +19,7 @@ _POWERS = (1, 2, 4, 6, 10, 15, 20, 30, 50, 100, 200, 300)  # of 1/10: where the 
 
 def bound_panels(table: pd.DataFrame) -> Figure:
     """Distances are in units of each sphere's radius. The rate's axis is linear in Φ⁻¹(1 − rate)."""
-    figure, ((whole, near), (ratios, looseness)) = panels(2, 2, height=2.6)
+    figure, ((whole, near), (ratios, looseness)) = panels(2, 2, height=2.7)
     rows, bound = snapshots(table), table[table["kind"] == "bound"]
     rows = rows[rows["n_found"] > 0].sort_values(["model", "hidden_units"], ascending=False)
     rows = rows.assign(depth=_depths(rows))
@@ -38,14 +38,10 @@ def bound_panels(table: pd.DataFrame) -> Figure:
                 _draw_points(ax, own, own["radius"], style)
             _draw_points(ratios, own, own["cap"], style)
             if "looseness" in own and own["looseness"].notna().any():
-                looseness.errorbar(
-                    own["exact_distance"] / own["radius"], 100 * (own["looseness"] - 1), **style
-                )
+                looseness.errorbar(own["exact_distance"] / own["radius"], 100 * (own["looseness"] - 1), **style)
         whole.plot([], [], linestyle="", label=network_name(network), **series_style(index))
     whole.plot([], [], "o", color=GREY, mfc="none", mew=0.8, label="Hollow: outer sphere")
-    whole.plot(
-        [], [], marker="$↦$", color=GREY, linestyle="", markersize=7, label="No error seen: upper limit"
-    )
+    whole.plot([], [], marker="$↦$", color=GREY, linestyle="", markersize=7, label="No error seen: upper limit")
     counted = rows.loc[rows["model"] == "relu", "depth"]
     for ax, shown in ((whole, rows["depth"]), (near, counted), (ratios, rows["depth"])):
         last = 1.05 * max([2.0, *shown]) + 0.5
@@ -53,16 +49,16 @@ def bound_panels(table: pd.DataFrame) -> Figure:
         if ax is not ratios:
             tallest = (rows["distance"] / rows["radius"])[rows["depth"] <= last]
             top = max([last / np.sqrt(bound["dimension"].iloc[0]), *tallest])
-            ax.set(ylabel="Mean distance to an error / radius", ylim=(0, 1.05 * top))
+            ax.set(ylabel="Attack's distance / radius", ylim=(0, 1.05 * top))
     whole.set_title("All snapshots")
     near.set_title("Where errors can be counted")
     ratios.axhline(1, color="black", linewidth=1)
-    ratios.set(title="Against the bound", ylabel="Attack's distance / cap bound")
+    ratios.set(title="Against the bound", ylabel="Attack's distance / bound")
     looseness.set(title="How loose the attack is", xlabel="Exact mean distance / radius")
-    looseness.set_ylabel("Attack's excess over it (%)")
+    looseness.set_ylabel("Attack's excess (%)")
     looseness.axhline(0, color="black", linewidth=1)
     letter_panels(figure)
-    shared_legend(figure, columns=4)
+    shared_legend(figure, columns=3)
     return figure
 
 

@@ -47,12 +47,20 @@ def _draw_alphas(ax: Axes, rows: pd.DataFrame) -> None:
         ax.axhline(limit, color=GREEN, linestyle="--", linewidth=1, label=label)
     highest = course["alpha_p100"].max()
     ax.set(title=network_name(rows), xscale="log", xlabel="Training points", ylabel="Axis coefficient αᵢ")
-    ax.set_ylim(-0.3 * highest, 1.3 * highest)
+    ax.set_ylim(-0.35 * highest, 1.3 * highest)
     ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= 1.1 * highest])
-    above = ax.get_xaxis_transform()
-    ax.text(0.01, 0.99, "Number out of range:", transform=ax.transAxes, va="top", color=GREY, **_SMALL)
-    for at, count in rows.groupby("training_points")["n_out_of_range"].sum().items():
-        ax.text(at, 0.915, f"{count:.0f}", transform=above, ha="center", va="top", color=GREY, **_SMALL)
+    _write_counts(ax, rows.groupby("training_points")["n_out_of_range"].sum())
+
+
+def _write_counts(ax: Axes, counts: pd.Series) -> None:
+    """Along the top, from the last snapshot back, leaving out any that would touch the one before."""
+    look: dict[str, Any] = {"va": "top", "color": GREY, **_SMALL}
+    ax.text(0.01, 0.99, "Number out of range:", transform=ax.transAxes, **look)
+    least_ratio, written = (counts.index.max() / counts.index.min()) ** 0.08, np.inf
+    for points in counts.index[::-1]:
+        if points * least_ratio <= written:
+            ax.text(points, 0.915, f"{counts[points]:.0f}", transform=ax.get_xaxis_transform(), ha="center", **look)
+            written = points
 
 
 def _draw_rates(ax: Axes, rows: pd.DataFrame) -> None:
@@ -86,11 +94,12 @@ def _draw_check(ax: Axes, rows: pd.DataFrame) -> None:
 
 def _draw_ignorable(ax: Axes, rows: pd.DataFrame) -> None:
     for index, (rate, curve) in enumerate(rows.groupby("error_rate", sort=False)):
-        style, label = series_style(index + 2), f"Error $10^{{{np.log10(rate):.0f}}}$"
+        style, label = series_style(index + 2), f"$10^{{{np.log10(rate):.0f}}}$"
         ax.plot(curve["dimension"], curve["ignored_share"], label=label, **style)
         ax.plot(curve["dimension"], curve["ignored_share_normal"], "--", color=style["color"], linewidth=0.8)
-    ax.plot([], [], "--", color=GREY, linewidth=0.8, label="Normal estimate")
+    ax.plot([], [], "--", color=GREY, linewidth=0.8, label="Normal est.")
     ax.set(title="Input that a classifier can ignore", xscale="log", xlabel="Dimension n", ylim=(0, 1))
     ax.set_ylabel("Share of the coordinates")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="lower right", **_SMALL)
+    compact: dict[str, Any] = {"title_fontsize": 6.5, "handlelength": 1.5, "labelspacing": 0.25, "borderaxespad": 0}
+    ax.legend(loc="lower right", title="Error rate", **compact, **_SMALL)

@@ -54,9 +54,7 @@ def axes_out_of_range(rows: pd.DataFrame) -> Interval:
 
 def log10_error(rows: pd.DataFrame, method: str) -> Interval:
     """Over both spheres."""
-    return _certain(
-        np.logaddexp.reduce(rows[f"log10_error_{method}"] * math.log(10)) / math.log(10) - math.log10(2)
-    )
+    return _certain(np.logaddexp.reduce(rows[f"log10_error_{method}"] * math.log(10)) / math.log(10) - math.log10(2))
 
 
 def closest_pair(table: pd.DataFrame) -> Parts:
@@ -93,8 +91,13 @@ def ignorable(table: pd.DataFrame, dimension: int, error: float) -> Parts:
 
 def roundness(table: pd.DataFrame) -> Parts:
     """The boundary's greatest radius over its least, in each random plane."""
-    radii = _boundary_radii(table, 0).groupby(table["sphere"])
-    return {f"plane {number}": _certain(own.max() / own.min()) for number, (_, own) in enumerate(radii, 1)}
+
+    def ratio(plane: pd.DataFrame) -> Interval:
+        radii = _boundary_radii(plane, 0)
+        return _certain(radii.max() / radii.min())
+
+    planes = select(table).groupby("sphere")
+    return {f"plane {number}": might_fall(ratio, 1.0)(plane) for number, (_, plane) in enumerate(planes, 1)}
 
 
 def protrusion(table: pd.DataFrame) -> Parts:
@@ -136,8 +139,6 @@ def _against_bound(row: pd.Series) -> Interval:
 
 
 def _boundary_radii(table: pd.DataFrame, adversarial: int) -> pd.Series:
-    if "u" not in table:  # the network diverged
-        return pd.Series(dtype=float)
     rows = select(table, kind="boundary", adversarial_directions=adversarial)
     return np.hypot(rows["u"], rows["v"])
 

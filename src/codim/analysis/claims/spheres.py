@@ -50,7 +50,7 @@ CLAIMS = [
     Claim(
         "spheres-slices-round", _SOURCE, "In random planes the decision boundary is nearly a circle.",
         "nearly circular", "Its greatest radius over its least", below(1.1), _SLICES, measure.roundness,
-        caveat=_ONE_RUN,
+        caveat=f"{_ONE_RUN} {_LONGER}",
     ),
     Claim(
         "spheres-slices-spike", _SOURCE, "Along adversarial directions it runs well past the outer sphere.",
