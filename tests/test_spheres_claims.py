@@ -82,6 +82,8 @@ def test_short_training_cannot_refute_what_longer_training_might_reach(claim):
 
 def test_a_diverged_network_is_inconclusive():
     diverged = {name: table.assign(status="diverged") for name, table in tables(agree=True).items()}
+    for name in ("spheres_slices", "spheres_bound"):  # nothing was measured
+        diverged[name] = diverged[name].drop(columns=["sphere", "u", "v", "n_errors"], errors="ignore")
     needs_no_network = ("spheres-closest-pair", "spheres-ignored-input", "spheres-mnist-variance")
     judged = [claim.judge(diverged, "paper") for claim in CLAIMS if claim.id not in needs_no_network]
     assert {row["verdict"] for row in judged} == {"inconclusive"}

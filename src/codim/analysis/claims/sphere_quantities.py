@@ -96,12 +96,14 @@ def roundness(table: pd.DataFrame) -> Parts:
         radii = _boundary_radii(plane, 0)
         return _certain(radii.max() / radii.min())
 
-    planes = select(table).groupby("sphere")
+    planes = select(table).groupby("sphere") if "sphere" in table else ()
     return {f"plane {number}": might_fall(ratio, 1.0)(plane) for number, (_, plane) in enumerate(planes, 1)}
 
 
 def protrusion(table: pd.DataFrame) -> Parts:
     """The boundary's greatest radius over R, in the planes of errors on the outer sphere."""
+    if "sphere" not in table:  # the network diverged
+        return {}
     rows = table[table["sphere"] == "outer"]
     reach = {count: (_boundary_radii(rows, count) / rows["outer_radius"]).max() for count in (1, 2)}
     return {f"{count} adversarial": _certain(ratio) for count, ratio in reach.items()}
@@ -109,7 +111,7 @@ def protrusion(table: pd.DataFrame) -> Parts:
 
 def share_of_bound(table: pd.DataFrame) -> Parts:
     """Distance over the cap's, for each network and sphere at the last snapshot whose error rate is known."""
-    rows = _snapshots(table).reindex(columns=table.columns.union(["log10_error_exact"]))
+    rows = _snapshots(table).reindex(columns=table.columns.union(["log10_error_exact", "n_errors", "sphere"]))
     known = (rows["n_errors"] >= _LEAST_ERRORS) | rows["log10_error_exact"].between(-300, 0)
     groups = rows[known].groupby(["model", "hidden_units", "variant", "sphere"])
     return {
