@@ -24,7 +24,7 @@ def test_intervals_against_scipy():
 
 def test_failed_runs_are_shown_and_never_averaged_in(tmp_path):
     runs = [(0, "ok", 0.9), (1, "ok", 0.7), (2, "collapsed", 0.5)]
-    shared = {"codim": 5, "classifier": "network", "kind": "attack", "norm": "2", "n_points": 10}
+    shared = {"codim": 5, "classifier": "network", "kind": "attack", "norm": "2", "n_points": 10, "n_stalled": 2}
     rows = [{**shared, "seed": s, "status": t, "accuracy": a, "epsilon": e} for s, t, a in runs for e in (0, 1)]
     table, drawn = pd.DataFrame([*rows, {"codim": 5, "seed": 3, "status": "diverged"}]), []
 
@@ -37,6 +37,7 @@ def test_failed_runs_are_shown_and_never_averaged_in(tmp_path):
     note = drawn[0].texts[0].get_text()
     assert "collapsed, left out of the means: 1 of 4" in note
     assert "diverged, left out of the means: 1 of 4" in note
+    assert "no gradient at up to 20%" in note
     assert len(pd.read_csv(tmp_path / "figure.csv")) == len(table)
 
 

@@ -54,9 +54,8 @@ def attack_arrows(table: pd.DataFrame) -> Figure:
         ax.quiver(
             shown["x1"], shown["x2"], *moves, angles="xy", scale_units="xy", scale=1, width=0.005, color=GREY
         )
-        ax.scatter(
-            shown["end1"], shown["end2"], s=9, c=np.take(CLASS_COLOURS, shown["label"].astype(int)), zorder=3
-        )
+        labels = shown["label"].to_numpy(int)  # class 0's dots are larger, to show behind class 1's
+        ax.scatter(shown["end1"], shown["end2"], s=26 - 20 * labels, c=np.take(CLASS_COLOURS, labels), zorder=3)
         progress = rows.loc[rows["status"] == "ok", "progress"].mean()
         ax.set(
             title=f"{name_of('attack', attack)}, {_BACKENDS[backend]}\nmean progress {progress:.2f}",

@@ -13,7 +13,7 @@ _NAMES = {
         "neighbor": "Neighbour attack",
         "projection": "Projection attack",
     },
-    "classifier": {"network": "Network", "nearest_neighbor": "1-NN"},
+    "classifier": {"network": "network", "nearest_neighbor": "1-NN"},
     "dataset": {"circles": "Circles", "planes": "Planes", "spheres": "Spheres", "mnist": "MNIST"},
     "kind": {
         "attack": "network under attack",
@@ -32,6 +32,7 @@ _NAMES = {
         "rotated": "rotated embedding",
     },
 }
+_CONDITIONS = ("dataset", "model", "variant", "optimizer", "epochs", "adversary", "cover", "codim")
 _TEMPLATES = {
     "codim": "codimension {:g}",
     "cover": "{:g}-cover",
@@ -67,10 +68,9 @@ def budget_label(rows: pd.DataFrame) -> str:
 
 def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
     """Which retrainings have `status`, such as "3 of 20 (codimension 500)"; empty if none has."""
-    if "status" not in table:
+    if not {"status", "seed"} <= set(table):
         return ""
-    keys = ("dataset", "model", "variant", "optimizer", "epochs", "adversary", "cover", "codim")
-    varying = [key for key in keys if key in table and table[key].nunique() > 1]
+    varying = [key for key in _CONDITIONS if key in table and table[key].nunique() > 1]
     counts = []
     for _, rows in table.groupby(varying, sort=False, dropna=False) if varying else [((), table)]:
         if count := rows.loc[rows["status"] == status, "seed"].nunique():
@@ -78,3 +78,14 @@ def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
             where = ", ".join(name_of(key, rows[key].iloc[0]) for key in known)
             counts.append(f"{count} of {rows['seed'].nunique()}" + (f" ({where})" if where else ""))
     return "; ".join(counts)
+
+
+def stalled_note(table: pd.DataFrame) -> str:
+    """A warning if an attack found no gradient at over 1% of the points of some mean; otherwise empty."""
+    if not {"n_stalled", "accuracy", "status"} <= set(table):
+        return ""
+    rows = table[table["status"] == "ok"]
+    means = [rows[key] for key in (*_CONDITIONS, "attack", "epsilon") if key in rows]
+    share = (rows["n_stalled"] / rows["n_points"]).groupby(means, dropna=False).mean().max()
+    note = f"Attacks found no gradient at up to {share:.0%} of the points, so they may overstate robustness there."
+    return note if share > 0.01 else ""

@@ -9,28 +9,30 @@ from codim.analysis.intervals import mean_interval
 from codim.plots.accuracy import draw_curve, finish_axes
 from codim.plots.style import GREY, add_footnote, panels, series_style
 
-_TITLES = {"poles": "Poles of the inner sphere", "random": "Random points of the inner sphere"}
+_TITLES = {"poles": "Poles", "random": "Random points"}
 
 
 def norm_tradeoff(table: pd.DataFrame) -> Figure:
-    """Above, accuracy curves for each dimension. Below, the median distance to an error."""
-    figure, axes = panels(2, 2, height=2.6, sharey="row")
-    for (above, below), (points, title) in zip(axes.T, _TITLES.items(), strict=True):
+    """Accuracy curves for each dimension, of the networks and of Λ∞; then the median distance to an error."""
+    figure, axes = panels(3, 2, height=2.2, sharey="row")
+    for (learned, exact, medians), (points, title) in zip(axes.T, _TITLES.items(), strict=True):
         rows = table[table["points"] == points]
         by_dimension = rows.groupby("ambient_dimension")
         for index, (dimension, curves) in enumerate(by_dimension):
             network, axis = (curves[curves["classifier"] == name] for name in ("network", "linf_axis"))
-            colour, exact = series_style(index)["color"], axis.groupby("epsilon")["accuracy"].first()
-            draw_curve(above, network, index, by_dimension.ngroups, label=f"d = {dimension:g}")
-            above.plot(exact, color=colour, linestyle="-.", linewidth=0.7)
-            above.axvline(1 / np.sqrt(dimension), color=colour, linestyle="--", linewidth=0.7)
-        finish_axes(above, rows, title)
-        _draw_medians(below, rows[rows["epsilon"] == rows["epsilon"].min()])
-    axes[0, 1].plot([], [], "-.", color=GREY, linewidth=0.7, label="Λ∞, exact")
+            colour = series_style(index)["color"]
+            draw_curve(learned, network, index, by_dimension.ngroups, label=f"d = {dimension:g}", markersize=2.5)
+            exact.plot(axis.groupby("epsilon")["accuracy"].first(), color=colour)
+            for ax in (learned, exact):
+                ax.axvline(1 / np.sqrt(dimension), color=colour, linestyle="--", linewidth=0.7)
+        finish_axes(learned, rows, f"{title}: networks")
+        finish_axes(exact, rows, f"{title}: Λ∞, exact")
+        _draw_medians(medians, rows[rows["epsilon"] == rows["epsilon"].min()])
+        medians.set_title(title)
     axes[0, 1].plot([], [], "--", color=GREY, linewidth=0.7, label="1/√d")
-    axes[0, 1].legend(loc="upper left", bbox_to_anchor=(1, 1))
-    axes[1, 1].legend(loc="upper left", bbox_to_anchor=(1, 1))
-    axes[1, 0].set(ylabel="Median L2 distance to an error", ylim=(0, None))
+    for ax in axes[::2, 1]:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes[2, 0].set(ylabel="Median L2 distance\nto an error", ylim=(0, None))
     certified = table.groupby("ambient_dimension")["certified_linf"].mean()
     shares = ", ".join(f"{share:.0%} (d = {dimension:g})" for dimension, share in certified.items())
     add_footnote(figure, f"Test points certified at the L∞ budget of training: {shares}.")

@@ -81,7 +81,7 @@ CLAIMS = [
         tables=("fig2",),
         measure=partial(_radius_falls, points="random"),
         aspect="conclusion",
-        caveat=_TRADEOFF,
+        caveat=f"{_TRADEOFF} Λ∞ itself stays 0.8 away, so our networks' fixed width and sample may be the cause.",
     ),
     Claim(
         id="gradients-vanish",

@@ -190,6 +190,7 @@ CLAIMS = [
         band=above(0),
         tables=("fig11",),
         measure=_gains,
+        caveat=f"{_UNSTATED} BIM stalls on many points of the dense grids' networks, which flatters them.",
     ),
     Claim(
         id="cover-low-codim",
