@@ -45,9 +45,7 @@ def main() -> None:
     print("Milliseconds an image by training-set size, on 300 images")
     for name, norm, _, _ in cases:
         sizes = (len(points) // 4, len(points) // 2, len(points))
-        times = {
-            size: timed(certify, points[:size], labels[:size], x[:300], y[:300], norm)[0] for size in sizes
-        }
+        times = {size: timed(certify, points[:size], labels[:size], x[:300], y[:300], norm)[0] for size in sizes}
         print(f"{name}:", ", ".join(f"{size}: {seconds / 300 * 1e3:.1f}" for size, seconds in times.items()))
     print(f"Peak memory {peak_gigabytes():.2f} GB")
 

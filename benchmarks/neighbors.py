@@ -58,12 +58,8 @@ def main() -> None:
     points, labels, x, y = flat_mnist()
     with_codim(points[:9], labels[:9], x[:1])  # Compile, or load the compiled code.
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), x.shape)
-    ours = {
-        eps: timed(with_codim, points, labels, (x + eps * signs).clip(0, 1)) for eps in (0, 0.1, 0.3, 0.5)
-    }
-    print(
-        f"MNIST, {len(x)} × {len(points)}, {thread_count()} threads; codim's peak {peak_gigabytes():.2f} GB"
-    )
+    ours = {eps: timed(with_codim, points, labels, (x + eps * signs).clip(0, 1)) for eps in (0, 0.1, 0.3, 0.5)}
+    print(f"MNIST, {len(x)} × {len(points)}, {thread_count()} threads; codim's peak {peak_gigabytes():.2f} GB")
     # Both peers search MNIST by brute force, so noise would not change their times.
     theirs = {name: timed(peer, points, labels, x) for name, peer in peers().items()}
     for name, (seconds, predicted) in theirs.items():

@@ -158,9 +158,7 @@ def test_the_projection_attack_against_brute_force(norm):
     assert (found.queries[~expected] == 51).all()
     assert np.linalg.norm(found.points - x, norm, axis=1).max() < 0.4 + 1e-9
     nearest = codim.NearestNeighbor([[-1, 0, 0], [1, 0, 0]], [0, 1])
-    np.testing.assert_array_equal(
-        codim.projection_attack(nearest, x, y, candidates, 0.4, norm).fooled, expected
-    )
+    np.testing.assert_array_equal(codim.projection_attack(nearest, x, y, candidates, 0.4, norm).fooled, expected)
 
 
 @NORMS

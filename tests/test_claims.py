@@ -140,6 +140,8 @@ def test_the_verdict_follows_the_data(claim):
     assert claim.judge(WORLDS[False], "paper")["verdict"] == "not reproduced"
     collapsed = {name: table.assign(status="collapsed") for name, table in WORLDS[True].items()}
     assert claim.judge(collapsed, "paper")["verdict"] == "inconclusive"
+    diverged = dict.fromkeys(WORLDS[True], pd.DataFrame({"seed": [0], "status": "diverged"}))
+    assert claim.judge(diverged, "paper")["verdict"] == "inconclusive"
 
 
 def test_the_least_scale_counts_and_missing_figures_drop_their_claims():

@@ -45,9 +45,7 @@ def test_a_repeatable_table_draws_a_small_pdf(tabulate, plot):
 
 def test_none_imports_torch():
     modules = ", ".join({function.__module__ for pair in FIGURES for function in pair})
-    subprocess.run(
-        [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True
-    )
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)
 
 
 def test_equal_circles_are_split_by_the_maximum_margin_line():
@@ -58,9 +56,7 @@ def test_equal_circles_are_split_by_the_maximum_margin_line():
 
 def test_the_proofs_labels_are_true():
     table = diagrams.nearest_neighbor_proof(eps=0.3, cover=0.6)
-    assert [length(table, name) for name in ("epsilon", "to_axis", "from_axis")] == pytest.approx(
-        [0.3, 0.7, 1]
-    )
+    assert [length(table, name) for name in ("epsilon", "to_axis", "from_axis")] == pytest.approx([0.3, 0.7, 1])
     assert 0.59 < length(table, "cover") <= 0.6
     assert length(table, "to_sample") <= 0.9
 

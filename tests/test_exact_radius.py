@@ -233,7 +233,5 @@ def test_mnist_reference_radii():
     mnist, reference = read_mnist(folder), np.genfromtxt(table, delimiter=",", names=True)
     rows = reference["test_index"].astype(int)
     for column, norm, bounds in ("l2_unbounded", 2, None), ("linf_in_unit_box", np.inf, (0, 1)):
-        found = checked_radius(
-            mnist.x_train, mnist.y_train, mnist.x_test[rows], mnist.y_test[rows], norm, bounds
-        )
+        found = checked_radius(mnist.x_train, mnist.y_train, mnist.x_test[rows], mnist.y_test[rows], norm, bounds)
         np.testing.assert_allclose(found.radius, reference[column], atol=1e-6)

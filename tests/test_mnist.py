@@ -70,6 +70,4 @@ def test_other_data_is_never_taken_for_mnist(tiny_mnist, tmp_path):
 @pytest.mark.skipif("CODIM_MNIST_DIR" not in os.environ, reason="needs real MNIST")
 def test_clean_nearest_neighbour_accuracy():
     data = codim.read_mnist(os.environ["CODIM_MNIST_DIR"])
-    assert (
-        codim.NearestNeighbor(data.x_train, data.y_train).predict(data.x_test) == data.y_test
-    ).sum() == 9691
+    assert (codim.NearestNeighbor(data.x_train, data.y_train).predict(data.x_test) == data.y_test).sum() == 9691

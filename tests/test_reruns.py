@@ -85,10 +85,11 @@ def test_going_back_to_a_setting_only_redraws_and_prune_clears_the_other(project
     shutil.rmtree(project.folder / ".snakemake")
     assert "1 of 1 steps" in project.run(FIGURE, "--cores", 1)
     assert {name: project.read(f"figures/fig10.{name}") for name in first} == first
+    (project.folder / "data/datasets/mine.h5").touch()
     assert "2 files" in project.run("prune", "--cores", 1)
-    assert len(list(project.folder.glob("data/*/*.h5"))) == 6
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 7
     project.run("prune_remove", "--cores", 1)
-    assert len(list(project.folder.glob("data/*/*.h5"))) == 4
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 5
 
 
 def test_a_bad_config_stops_the_run_without_a_traceback(project):

@@ -92,8 +92,7 @@ def test_theorem_4_fails_beyond_a_flats_edge():
 def test_the_sample_ratio_counts_grid_points_on_large_flats():
     planes = Planes(half_side=150)
     ball, neighbor = (
-        len(planes.grid(condition(1, 0.5))[0])
-        for condition in (flat_ball_learner_cover, flat_nearest_neighbor_cover)
+        len(planes.grid(condition(1, 0.5))[0]) for condition in (flat_ball_learner_cover, flat_nearest_neighbor_cover)
     )
     assert ball / neighbor == pytest.approx(math.exp(log_sample_ratio(2, 1, 0.5)), rel=0.02)
 

@@ -1,8 +1,10 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 ODD_LABEL, ODD_FILE = "<b>$x^$", "it's {a} $(file) é.csv"
 MODEL = """
 import torch
-from layers import GAP
+from dataset import GAP
 
 class Height(torch.nn.Module):
     def forward(self, x):
@@ -41,7 +43,7 @@ def write_planes(folder):
     table.loc[80] = table.loc[81] = [*x[0], "z"]
     table.to_csv(folder / ODD_FILE, index=False)
     (folder / "net.py").write_text(MODEL)
-    (folder / "layers.py").write_text("GAP = 2")
+    (folder / "dataset.py").write_text("GAP = 2")
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_files_are_named_by_contents_and_not_by_place(folder):
     assert [made.path for made in moved.inputs.values()] == [made.path for made in first.inputs.values()]
     assert "copy.csv" in str(moved.inputs["dataset"])
 
-    (folder / "layers.py").write_text("GAP = 3")
+    (folder / "dataset.py").write_text("GAP = 3")
     edited = planned()
     assert [name for name, made in first.inputs.items() if made.path != edited.inputs[name].path] == ["networks"]
     assert edited.settings["key"] != first.settings["key"]
@@ -160,3 +162,44 @@ def test_the_tutorial(tmp_path):
     assert set(pd.read_csv(results / "digits/embedding.csv")["codim"]) == {0, 10, 100}
     assert pd.read_csv(results / "mine/accuracy.csv").query("model == 'given'")["accuracy"].iloc[0] > 0.9
     assert (results / "digits/fragile.png").exists()
+
+
+@pytest.mark.slow
+def test_few_distinct_rows(tmp_path):
+    rows = [f"{index % 2},{index // 2 % 2},{index // 4 % 2},{index % 2}" for index in range(60)]
+    (tmp_path / "bits.csv").write_text("\n".join(["a,b,c,kind", *rows]))
+    done = run(tmp_path, "codim", "study", "bits.csv", "--label", "kind")
+    assert "too few distinct rows" in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "how"), [("intake", signal.SIGKILL), ("study", signal.SIGKILL), ("evaluate", signal.SIGINT)]
+)
+def test_an_interrupted_study_finishes(folder, stage, how):
+    command = [
+        "codim",
+        "study",
+        ODD_FILE,
+        "--label",
+        "kind",
+        "--model",
+        "net:Height",
+        "--name",
+        "s",
+        "--budgets",
+        "0.9",
+        "1.1",
+    ]
+    with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, start_new_session=True) as process:
+        while not [log for log in folder.glob(f"logs/{stage}/*.log") if "snakemake" not in log.name]:
+            assert process.poll() is None
+            time.sleep(0.005)
+        os.killpg(process.pid, how)
+    assert not (folder / "figures/studies/s/report.html").exists()
+    if how == signal.SIGKILL:
+        run(folder, *command, "--", "--unlock")
+    done = run(folder, *command)
+    assert done.returncode == 0, done.stderr
+    accuracy = pd.read_csv(folder / "figures/studies/s/accuracy.csv").set_index(["model", "epsilon"])["accuracy"]
+    assert accuracy["given"].tolist() == pytest.approx([28 / 29, 28 / 29, 0])

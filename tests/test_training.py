@@ -36,9 +36,7 @@ def flat(model):
 def test_training_is_a_plain_torch_loop(optimizer, weight_decay, general):
     ours, plain = network(general=general).double(), network().double()
     x, y = torch.from_numpy(CIRCLES.x_train).double(), torch.from_numpy(CIRCLES.y_train)
-    losses = codim.train(
-        ours, x, y, codim.Recipe(optimizer, 0.03, "step", 105, 80, weight_decay=weight_decay)
-    )
+    losses = codim.train(ours, x, y, codim.Recipe(optimizer, 0.03, "step", 105, 80, weight_decay=weight_decay))
     stepper = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[optimizer]
     stepper = stepper(plain.parameters(), 0.03, weight_decay=weight_decay)
     schedule = torch.optim.lr_scheduler.StepLR(stepper, 100, 0.1)
@@ -103,9 +101,7 @@ def test_max_steps_ends_inside_an_epoch():
         sizes.append(len(x))
         return model(x).square().mean()
 
-    codim.train(
-        network(), CIRCLES.x_train, CIRCLES.y_train, codim.Recipe(batch_size=30, max_steps=4), loss=loss
-    )
+    codim.train(network(), CIRCLES.x_train, CIRCLES.y_train, codim.Recipe(batch_size=30, max_steps=4), loss=loss)
     assert sizes == [30, 30, 20, 30]
 
 
@@ -143,9 +139,7 @@ def test_madrys_network_is_the_textbook_one(tmp_path):
         *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Linear(1024, 10)),
     )
-    torch.save(
-        {f"module.{name}": value for name, value in textbook.state_dict().items()}, tmp_path / "own.pt"
-    )
+    torch.save({f"module.{name}": value for name, value in textbook.state_dict().items()}, tmp_path / "own.pt")
     ours, x = codim.madry_network(), torch.rand(3, 1, 28, 28)
     load_weights(ours, tmp_path / "own.pt")
     torch.testing.assert_close(ours(x), textbook(x))

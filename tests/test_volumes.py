@@ -48,9 +48,7 @@ def test_theorem_5_is_exact_for_disjoint_balls_on_a_circle(codim):
     tube = np.hypot(np.hypot(*points[:, :2].T) - 1, np.linalg.norm(points[:, 2:], axis=1)) <= 0.5
     samples = np.pad([[1, 0], [0, 1], [-1, 0], [0, -1]], ((0, 0), (0, codim - 1)))
     share = np.mean(KDTree(samples).query(points[tube])[0] <= 0.5)
-    bound = volumes.log_covered_share(
-        1, codim, 0.5, samples=4, log_volume=math.log(2 * math.pi), medial_reach=1
-    )
+    bound = volumes.log_covered_share(1, codim, 0.5, samples=4, log_volume=math.log(2 * math.pi), medial_reach=1)
     assert share == pytest.approx(math.exp(bound), rel=0.02)
 
 

@@ -1,4 +1,5 @@
-# For `snakemake --sdm conda`. The path is relative to Snakemake's copy of this file, in .snakemake/conda.
+# A conda environment that runs the workflow: `conda env create --name codim --file workflow/envs/codim.yaml`.
+# Jobs use the interpreter that runs Snakemake, so activate it instead of passing `--sdm conda`.
 channels:
   - conda-forge
 dependencies:

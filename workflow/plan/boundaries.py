@@ -46,9 +46,7 @@ def _tradeoff(config: Config) -> Declaration:
     evaluations: list[Artifact] = []
     for d in chosen.dimensions:
         eps = chosen.share_of_reach / math.sqrt(d)
-        make = call(
-            "codim.datasets.synthetic:spheres", dimension=d - 1, codim=1, samples=chosen.samples, seed=0
-        )
+        make = call("codim.datasets.synthetic:spheres", dimension=d - 1, codim=1, samples=chosen.samples, seed=0)
         data = stages.dataset(
             f"spheres-d{d}", make, (2 * chosen.samples, d), dataset="spheres", codim=1, ambient_dimension=d
         )
@@ -89,9 +87,7 @@ def _sections(study: Synthetic) -> Declaration:
     circles, longest = study.circles(2), study.config.training.epochs
 
     def sections(subject: Artifact, classifier: str, **columns: int) -> Artifact:
-        measure = call(
-            "codim.analysis.sections:cross_sections", classifier=classifier, heights=heights, **window
-        )
+        measure = call("codim.analysis.sections:cross_sections", classifier=classifier, heights=heights, **window)
         return stages.evaluation(subject, "sections", measure, None, sample=None, cost=None, **columns)
 
     networks = [

@@ -1,5 +1,6 @@
 """All figures of a run, and the lookup from a file's name to its job."""
 
+import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
@@ -12,6 +13,7 @@ from plan import boundaries, checks, mnist, report, spheres, studies, synthetic,
 from plan.artifact import FOLDERS, Artifact, Published
 
 EXPERIMENTS = (theory, synthetic, boundaries, mnist, checks, spheres)
+_CACHED = re.compile(r"(?P<name>.+-[0-9a-f]{12})\.(h5|h5\.partial|seed\d+\.checkpoint(\.partial)?)")
 
 
 class Catalogue:
@@ -54,9 +56,7 @@ class Catalogue:
         needed = {made.name for made in self.artifacts.values()}
         for folder in FOLDERS.values():
             for path in sorted(Path("data", folder).rglob("*")):
-                ours = path.suffix in (".h5", ".checkpoint", ".partial")
-                stem = path.with_suffix("").stem if path.suffix == ".checkpoint" else path.stem
-                if ours and stem not in needed:
+                if (ours := _CACHED.fullmatch(path.name)) and ours["name"] not in needed:
                     yield path
 
 

@@ -30,9 +30,7 @@ def _exact(study: Synthetic, data: Artifact) -> Artifact:
 def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
     config, mnist = study.config, images.mnist
     trained = study.on_circles("adam") + study.on_planes("adam")
-    brackets = call(
-        "codim.analysis.radii:network_brackets", **config.evaluation.model_dump(exclude={"backend"})
-    )
+    brackets = call("codim.analysis.radii:network_brackets", **config.evaluation.model_dump(exclude={"backend"}))
     exact = call("codim.analysis.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
     synthetic = study.declaration(
         "The exact robustness of 1-NN beside its accuracy on the networks' adversarial examples, with the "
@@ -41,15 +39,9 @@ def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
         [
             *study.accuracy(trained),
             *(stages.evaluation(batch, "brackets", brackets) for batch in trained),
-            *(
-                _exact(study, make(codim))
-                for make in (study.circles, study.planes)
-                for codim in config.codimensions
-            ),
+            *(_exact(study, make(codim)) for make in (study.circles, study.planes) for codim in config.codimensions),
             *images.iterative_attacks(),
-            stages.evaluation(
-                images.data, "exact-linf", exact, sample=mnist.test_images, cost=images.search_cost
-            ),
+            stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=images.search_cost),
         ],
         "The networks of Figures 9, 10 and 13. A point whose radius equals the budget counts as fooled.",
     )
@@ -65,9 +57,7 @@ def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
 
 
 def _adversaries(study: Synthetic) -> Declaration:
-    trained = [
-        batch for rule in ("cleverhans", "sign", "pgd") for batch in study.on_planes("adam", adversary=rule)
-    ]
+    trained = [batch for rule in ("cleverhans", "sign", "pgd") for batch in study.on_planes("adam", adversary=rule)]
     certify = call("codim.analysis.radii:network_certificates", budgets=study.config.evaluation.budgets)
     return study.declaration(
         "Figure 10 under each of three L2 training adversaries, with the networks' certified accuracy.",
@@ -84,9 +74,7 @@ def _controls(study: Synthetic) -> Declaration:
     measure = call("codim.analysis.controls:network_under_attacks", **attacks)
     described = {"norm": "2", "backend": config.evaluation.backend}
     evaluations = [
-        stages.evaluation(
-            batch, "attacked", measure, None, sample=None, cost=None, variant=variant, **described
-        )
+        stages.evaluation(batch, "attacked", measure, None, sample=None, cost=None, variant=variant, **described)
         for optimizer in ("adam", "sgd")
         for variant in ("baseline", "zeroed", "small_init", "weight_decay", "rotated")
         for codim in config.codimensions
@@ -131,7 +119,5 @@ def _varied(study: Synthetic, variant: str, optimizer: str, codim: int) -> list[
 
 
 def _variant(data: Artifact, variant: str, make: dict[str, object]) -> Artifact:
-    columns = {name: value for name, value in data.columns.items() if name != "n_train"} | {
-        "variant": variant
-    }
+    columns = {name: value for name, value in data.columns.items() if name != "n_train"} | {"variant": variant}
     return stages.dataset(f"{data.label}-{variant}", make, data.hints["test_shape"], **columns)

@@ -1,5 +1,6 @@
 """The MNIST experiments (sections 8.3 and 8.4, appendix C.2)."""
 
+import math
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -41,9 +42,7 @@ class MnistStudy:
             if not path.is_file():
                 raise UserError(f"config key mnist.{model}.checkpoint: there is no file {path}")
             fit = call("codim.models.weights:adopt", sha256=file_digest(path))
-            (own,) = stages.networks(
-                self.data, f"{model}-own", architecture, fit, [range(1)], self.cost, model=model
-            )
+            (own,) = stages.networks(self.data, f"{model}-own", architecture, fit, [range(1)], self.cost, model=model)
             return replace(own, hints={"source": {"weights": str(path)}})
         schedule = {"epochs", "max_steps", "batch_size", "learning_rate", "schedule", "ramp"}
         adversary = None
@@ -57,11 +56,7 @@ class MnistStudy:
         )
         columns = {"model": model, "optimizer": "adam", "adversary": "pgd" if adversary else "none"}
         # The published recipe takes days on a CPU.
-        cost = (
-            replace(self.cost, minutes=2880)
-            if recipe.epochs > 20 and self.cost.device == "cpu"
-            else self.cost
-        )
+        cost = replace(self.cost, minutes=2880) if recipe.epochs > 20 and self.cost.device == "cpu" else self.cost
         return stages.networks(self.data, model, architecture, fit, [range(1)], cost, **columns)[0]
 
     def attacked(self, model: str, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
@@ -90,9 +85,7 @@ class MnistStudy:
 
     def projected(self, norm: str) -> Artifact:
         mnist = self.mnist
-        sweep = call(
-            "codim.attacks.projection:projection_sweep", norm=norm, candidates=mnist.projection_candidates
-        )
+        sweep = call("codim.attacks.projection:projection_sweep", norm=norm, candidates=mnist.projection_candidates)
         return stages.examples(
             *(self.network("robust"), f"projection-l{norm}", sweep, [self.budget(norm)]),
             sample=mnist.projection_images,
@@ -112,7 +105,10 @@ class MnistStudy:
     @property
     def scale(self) -> str:
         mnist = self.mnist
-        if mnist.training_images or mnist.checksums != Checksums() or mnist.test_images < 1000:
+        undertrained = any((recipe.max_steps or math.inf) < 1000 for recipe in (mnist.natural, mnist.robust))
+        other_data = mnist.training_images or mnist.checksums != Checksums()
+        other_attack = (mnist.robust.eps, mnist.steps, mnist.step_size, self.backend) != (0.3, 30, 0.05, "codim")
+        if undertrained or other_data or other_attack or mnist.test_images < 1000:
             return "smoke"
         return "paper" if min(mnist.test_images, mnist.projection_images) >= TEST_IMAGES else "shortened"
 
@@ -127,10 +123,9 @@ class MnistStudy:
         ]
         return [
             method,
+            stages.reach_note(mnist.budgets, mnist.steps, mnist.step_size),
             f"Training, where the paper used Madry et al.'s published weights: {'; '.join(recipes)}.",
-            f"Below the paper's scale: {mnist.training_images:,} training images."
-            if mnist.training_images
-            else "",
+            f"Below the paper's scale: {mnist.training_images:,} training images." if mnist.training_images else "",
             "Not MNIST: made from test fixtures." if mnist.checksums != Checksums() else "",
         ]
 
@@ -209,9 +204,7 @@ def declare(config: Config) -> dict[str, Declaration]:
                 stages.evaluation(study.data, "clean", alone, cost=study.search_cost, attack="none"),
                 *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in MODELS),
             ],
-            notes=study.notes(
-                f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None
-            ),
+            notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None),
         ),
     }
     return {name: replace(figure, scale=study.scale) for name, figure in figures.items()}

@@ -18,7 +18,11 @@ def claims(figures: dict[str, Published], folder: str) -> Published:
         "summarize": call("codim.analysis.claims:judge_claims", scales=scales),
         "notes": [
             "Circles: a result as the paper measured it. Squares: its conclusion, under a sound evaluation.",
-            *(["Claims measured at smoke scale get no verdict."] if "smoke" in scales.values() else []),
+            *(
+                ["Claims measured at smoke scale, or with settings unlike the papers', get no verdict."]
+                if "smoke" in scales.values()
+                else []
+            ),
         ],
     }
     caption = "The verdict on each empirical claim. The CSV has the criteria and the measurements."
@@ -37,9 +41,7 @@ def page(figures: dict[str, Published], verdicts: Published) -> Published:
 
 
 def template_digests(name: str) -> list[str]:
-    return [
-        file_digest(Path(str(files("codim") / "report" / "templates" / each))) for each in ("base.html", name)
-    ]
+    return [file_digest(Path(str(files("codim") / "report" / "templates" / each))) for each in ("base.html", name)]
 
 
 def title(name: str) -> str:
@@ -56,9 +58,7 @@ def _settings_of(figure: Published) -> dict[str, list[str]]:
     """Each setting that the figure's files were made with, and the values that it takes."""
     found: dict[str, dict[str, None]] = {}
     for made in dict.fromkeys(figure.lineage()):
-        chosen = {
-            key: value for key, value in made.settings.items() if key not in ("columns", "draw", "notes")
-        }
+        chosen = {key: value for key, value in made.settings.items() if key not in ("columns", "draw", "notes")}
         for key, value in _flattened(chosen):
             found.setdefault(key, {})[value] = None
     return {key: list(values) for key, values in sorted(found.items())}

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codim.config import Config
@@ -18,7 +18,8 @@ _LARGEST_KEPT_BYTES = 100e6
 class Declaration:
     """A figure: `draw` gets the rows of all `evaluations`, then those that `tabulate` returns.
 
-    `scale` is `paper`, `shortened` (a lighter recipe or sample that still supports verdicts) or `smoke`.
+    `scale` is `paper`, `shortened` (a lighter recipe or sample that still supports verdicts) or `smoke`
+    (too small, or too unlike the paper's settings, for a verdict).
     """
 
     caption: str
@@ -35,9 +36,7 @@ class Declaration:
             "notes": [note for note in self.notes if note],
         }
         inputs = {f"table{index}": made for index, made in enumerate(self.evaluations)}
-        return Published(
-            "figure", name, settings, inputs, folder=folder, caption=self.caption, scale=self.scale
-        )
+        return Published("figure", name, settings, inputs, folder=folder, caption=self.caption, scale=self.scale)
 
 
 def device_for(config: Config, *, heavy: bool) -> str:
@@ -48,9 +47,13 @@ def device_for(config: Config, *, heavy: bool) -> str:
     return "auto" if heavy and visible and shutil.which("nvidia-smi") else "cpu"
 
 
-def dataset(
-    label: str, make: Call, test_shape: tuple[int, int], source: Any = None, **columns: Any
-) -> Artifact:
+def reach_note(budgets: Sequence[float], steps: int, step_size: float | None) -> str:
+    if step_size is None or steps * step_size >= max(budgets) * (1 - 1e-9):
+        return ""
+    return f"{steps} steps of {step_size:g} reach only ε = {steps * step_size:g}: beyond it, robustness is overstated."
+
+
+def dataset(label: str, make: Call, test_shape: tuple[int, int], source: Any = None, **columns: Any) -> Artifact:
     """`test_shape` is (points, features). `source` holds keywords for `make` that cannot change the data."""
     settings = {"make": make, "columns": dict.fromkeys(_COLUMNS) | columns}
     return Artifact("dataset", label, settings, hints={"test_shape": test_shape, "source": source or {}})
@@ -98,7 +101,10 @@ def examples(
     size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
     settings |= {"attack": attack, "budgets": list(budgets)}
     hints = {"temporary": size > _LARGEST_KEPT_BYTES}
-    return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost or subject.cost)
+    cost = cost or subject.cost
+    at_once = size // max(1, len(settings["seeds"])) // 10**6  # one retraining's points
+    cost = replace(cost, mem_mb=max(cost.mem_mb, 1000 + 2 * at_once))
+    return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost)
 
 
 def gradient_examples(

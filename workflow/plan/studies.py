@@ -5,6 +5,7 @@ from functools import cached_property
 
 from codim.config import Config
 from codim.config.study import Study
+from codim.errors import UserError
 from codim.study.sources import FOLDER, key_of, sources_of
 from plan import stages
 from plan.artifact import Artifact, Call, Cost, Published, call
@@ -22,7 +23,10 @@ class StudyPage(Published):
 
 def page(config: Config, name: str, study: Study) -> StudyPage:
     """Each job costs seconds of imports, so there are few: a network's attacks run in its evaluation."""
-    sources = sources_of(study)
+    try:
+        sources = sources_of(study)
+    except UserError as error:
+        raise UserError(f"config key studies.{name}: {error}") from None
     cost = Cost(study.threads, mem_mb=4000, minutes=120)
     network_cost = replace(cost, device=stages.device_for(config, heavy=False))
     reading = study.model_dump(include={*_READING, "encoding", "seed"})

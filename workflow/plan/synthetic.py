@@ -76,9 +76,7 @@ class Synthetic:
         data = map(self.circles, self.config.codimensions)
         return [batch for circles in data for batch in self.networks(circles, optimizer)]
 
-    def on_planes(
-        self, optimizer: str, cover: float | None = None, adversary: str | None = None
-    ) -> list[Artifact]:
+    def on_planes(self, optimizer: str, cover: float | None = None, adversary: str | None = None) -> list[Artifact]:
         """Adversarially trained networks, at every codimension."""
         adversary = adversary or self.config.training.adversary
         data = [self.planes(codim, cover) for codim in self.config.codimensions]
@@ -117,12 +115,18 @@ class Synthetic:
             if mine < theirs
         ]
         unsound = config.evaluation.backend == "cleverhans"
+        unlike = any(
+            getattr(config, section).model_dump(exclude=free) != getattr(paper, section).model_dump(exclude=free)
+            for section, free in (("training", {"backend"}), ("evaluation", {"budgets"}), ("planes", {"covers"}))
+        )
         notes = [
             method,
+            stages.reach_note(**config.evaluation.model_dump(exclude={"backend"})),
+            "Some settings differ from the paper's." if unlike and not reduced else "",
             "Attacks ran through cleverhans, whose step stalls on confident networks." if unsound else "",
             f"Below the paper's scale: {', '.join(reduced)}." if reduced else "",
         ]
-        return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if reduced else "paper")
+        return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if reduced or unlike else "paper")
 
     def adversarial_method(self, optimizer: str) -> str:
         training = self.config.training
@@ -159,11 +163,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "fig11": study.declaration(
             "Adversarial training on Planes as the training grid gets denser.",
             call(curves, by=["cover"], classifier="network"),
-            [
-                table
-                for cover in config.planes.covers
-                for table in study.accuracy(study.on_planes("adam", cover))
-            ],
+            [table for cover in config.planes.covers for table in study.accuracy(study.on_planes("adam", cover))],
             study.adversarial_method("Adam"),
         ),
         "fig12": study.declaration(

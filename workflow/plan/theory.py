@@ -25,9 +25,7 @@ _FIGURES = {
 def declare(config: Config) -> dict[str, Declaration]:
     keywords = {"fig8": {"samples": config.circles.samples, "cover": config.planes.cover}}
     thinned = config.circles.samples < Config().circles.samples
-    notes = {
-        "fig8": [f"Below the paper's scale: {config.circles.samples} points a circle."] if thinned else []
-    }
+    notes = {"fig8": [f"Below the paper's scale: {config.circles.samples} points a circle."] if thinned else []}
     return {
         name: Declaration(
             caption,

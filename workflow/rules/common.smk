@@ -52,7 +52,8 @@ class Stage:
             raise WorkflowError(str(error)) from None
 
     def command(self, wildcards):
-        return [PYTHON, SCRIPTS / f"{self.stage}.py", self.job(wildcards)]
+        # -P keeps the scripts' folder off the path, where its train.py would hide a user's.
+        return [PYTHON, "-P", SCRIPTS / f"{self.stage}.py", self.job(wildcards)]
 
     def inputs(self, wildcards):
         # A dataset's name fixes its contents, so its age, which copying changes, says nothing.

@@ -14,6 +14,4 @@ with (
     for trial in trials(job):
         if not trial.diverged:
             found = job.function("attack")(trial, budgets=budgets)
-            store.write_arrays(
-                file.create_group(trial.name), {"epsilon": budgets, "rows": trial.rows, **found}
-            )
+            store.write_arrays(file.create_group(trial.name), {"epsilon": budgets, "rows": trial.rows, **found})

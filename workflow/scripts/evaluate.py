@@ -14,9 +14,7 @@ with current_job() as job, ExitStack() as stack:
         for name, path in job.inputs.items()
         if name not in ("dataset", "networks")
     }
-    file = stack.enter_context(
-        store.create(job.output, "evaluation", job.provenance(), job.settings["seeds"])
-    )
+    file = stack.enter_context(store.create(job.output, "evaluation", job.provenance(), job.settings["seeds"]))
     tables = []
     for trial in trials(job):
         table = pd.DataFrame(index=[0])  # a diverged retraining leaves one row, which says so

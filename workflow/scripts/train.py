@@ -19,9 +19,7 @@ with current_job() as job:
         for seed in seeds:
             with seeded_torch(seed):
                 model = job.function("architecture")().to(device)
-            for facts in fit(
-                model, dataset, seed=seed, checkpoint=checkpoints[seed], **job.hints.get("source", {})
-            ):
+            for facts in fit(model, dataset, seed=seed, checkpoint=checkpoints[seed], **job.hints.get("source", {})):
                 group = file.create_group(f"seed{seed}{facts.pop('suffix', '')}")
                 write_network(group, model, {"seed": seed, **facts})
             progress.advance()

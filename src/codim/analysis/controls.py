@@ -11,9 +11,7 @@ from codim.attacks.sweep import gradient_sweep
 from codim.trial import Trial
 
 
-def network_under_attacks(
-    trial: Trial, *, attacks: list[str], budgets: list[float], **options: Any
-) -> Measurement:
+def network_under_attacks(trial: Trial, *, attacks: list[str], budgets: list[float], **options: Any) -> Measurement:
     tables = []
     per_point: dict[str, NDArray] = {}
     for attack in attacks:

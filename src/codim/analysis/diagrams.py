@@ -98,12 +98,8 @@ def tube_lower_bound(*, radius: float = 1.0, side: float = 6.0, balls: int = 37)
     return shape_table(
         {
             "flat": [ends],
-            "tube": tube_boundary(
-                np.linspace(ends[0], ends[1], 1001), radius, window=(-width, width, -height, height)
-            ),
-            "normal_balls": [
-                [point - normal, point + normal] for point in np.linspace(ends[0], ends[1], balls)
-            ],
+            "tube": tube_boundary(np.linspace(ends[0], ends[1], 1001), radius, window=(-width, width, -height, height)),
+            "normal_balls": [[point - normal, point + normal] for point in np.linspace(ends[0], ends[1], balls)],
             "radius": [[ends[1], ends[1] + radius * np.sqrt([0.5, 0.5])]],
         }
     )
@@ -144,9 +140,7 @@ def voronoi_and_delaunay(*, points: int = 18, seed: int = 0) -> pd.DataFrame:
     generator = np.random.default_rng(seed)
     # A disc's hull leaves fewer slivers than a square's, and the best of a few draws keeps sites apart.
     lengths, angles = generator.random((2, points, 6))
-    draws = 0.5 + np.sqrt(lengths)[..., None] / 2 * np.dstack(
-        [f(2 * np.pi * angles) for f in (np.cos, np.sin)]
-    )
+    draws = 0.5 + np.sqrt(lengths)[..., None] / 2 * np.dstack([f(2 * np.pi * angles) for f in (np.cos, np.sin)])
     sites = draws[0, :1]
     for candidates in draws[1:]:
         sites = np.vstack([sites, candidates[distance_to(sites)(candidates).argmax()]])

@@ -17,14 +17,10 @@ from codim.trial import Trial
 
 def gradient_field(trial: Trial) -> Measurement:
     """A row per grid point and backend. Each point has the label of the nearer plane."""
-    first, second = (
-        axis.ravel() for axis in np.meshgrid(np.linspace(-10, 10, 81), np.linspace(-0.975, 2.975, 80))
-    )
+    first, second = (axis.ravel() for axis in np.meshgrid(np.linspace(-10, 10, 81), np.linspace(-0.975, 2.975, 80)))
     x, y = np.stack([first, second], 1), (second > 1).astype(int)
     tables = [
-        pd.DataFrame(
-            {"backend": backend, "x1": first, "x2": second, **_gradients(trial.model, x, y, backend)}
-        )
+        pd.DataFrame({"backend": backend, "x1": first, "x2": second, **_gradients(trial.model, x, y, backend)})
         for backend in ("cleverhans", "codim")
     ]
     return Measurement(pd.concat(tables))
@@ -40,11 +36,7 @@ def _gradients(model: nn.Module, x: NDArray, y: NDArray, backend: str) -> dict[s
     with evaluating(model):
         logits = model(points.requires_grad_())
         margin = (logits[:, 1] - logits[:, 0]) * (1 - 2 * labels)
-        loss = (
-            margin.sum()
-            if backend == "codim"
-            else nn.functional.cross_entropy(logits, labels, reduction="sum")
-        )
+        loss = margin.sum() if backend == "codim" else nn.functional.cross_entropy(logits, labels, reduction="sum")
         gradient = torch.autograd.grad(loss, points)[0].double().cpu()
     length = gradient.norm(dim=1)
     log_length = length.log() + (nn.functional.logsigmoid(margin.detach()).cpu() if backend == "codim" else 0)

@@ -8,9 +8,7 @@ from codim.analysis.measurement import Examples, Measurement
 from codim.trial import Trial
 
 
-def accuracy_by_queries(
-    trial: Trial, examples: Examples, *, gradient_steps: int | None = None
-) -> Measurement:
+def accuracy_by_queries(trial: Trial, examples: Examples, *, gradient_steps: int | None = None) -> Measurement:
     """A row for each limit on queries, at the one budget of `examples`. The last row is the whole attack.
 
     A gradient attack spends its `gradient_steps` on every point; others record their own `queries`.

@@ -36,14 +36,10 @@ def exact_nearest_neighbor(trial: Trial, *, norm: NormLike, budgets: list[float]
     return Measurement(radius_curve(found.radius, budgets, **described), {"radius": found.radius})
 
 
-def network_brackets(
-    trial: Trial, *, budgets: list[float], steps: int, step_size: float | None
-) -> Measurement:
+def network_brackets(trial: Trial, *, budgets: list[float], steps: int, step_size: float | None) -> Measurement:
     """L2 `certified` and `worst_case` curves. The true curve lies between them."""
     swept = perturb(trial.model, trial.x, trial.y, budgets, 2, steps=steps, step_size=step_size).points
-    found = radius_bracket(
-        trial.model, trial.x, trial.y, others=trial.dataset.x_train, known=swept, seed=trial.seed
-    )
+    found = radius_bracket(trial.model, trial.x, trial.y, others=trial.dataset.x_train, known=swept, seed=trial.seed)
     ends = {"certified": found.lower, "worst_case": found.upper}
     curves = [radius_curve(ends[kind], budgets, norm="2", classifier="network", kind=kind) for kind in ends]
     return Measurement(pd.concat(curves), {"lower": found.lower, "upper": found.upper})
@@ -54,6 +50,4 @@ def network_certificates(trial: Trial, *, budgets: list[float]) -> Measurement:
     model = copy.deepcopy(trial.model).double()
     x, y = checked_points(model, trial.x, trial.y, None)
     lower = certified_radius(model, x, y, 2, torch.full_like(x[:, 0], 2 * budgets[-1])).cpu().numpy()
-    return Measurement(
-        radius_curve(lower, budgets, norm="2", classifier="network", kind="certified"), {"lower": lower}
-    )
+    return Measurement(radius_curve(lower, budgets, norm="2", classifier="network", kind="certified"), {"lower": lower})

@@ -26,9 +26,7 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
         "random": trial.x[trial.y == 0][:_RANDOM_POINTS],
     }
     with torch.no_grad():
-        bounds = margin_bounds(
-            trial.model, *checked_points(trial.model, trial.x, trial.y, None), trained_eps, "inf"
-        )
+        bounds = margin_bounds(trial.model, *checked_points(trial.model, trial.x, trial.y, None), trained_eps, "inf")
     outer, curves = trial.x[trial.y == 1], []
     per_point: dict[str, np.ndarray] = {}
     for points, x in starts.items():
@@ -39,8 +37,6 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
             ("linf_axis", "exact", distance_to_linf_axis(x)),
         ):
             summary = {"median_radius": np.median(radius), "least_radius": radius.min()}
-            curves.append(
-                radius_curve(radius, budgets, points=points, classifier=classifier, kind=kind, **summary)
-            )
+            curves.append(radius_curve(radius, budgets, points=points, classifier=classifier, kind=kind, **summary))
     certified = float((bounds.amin(1) > 0).float().mean())
     return Measurement(pd.concat(curves).assign(norm="2", certified_linf=certified), per_point)

@@ -17,9 +17,7 @@ from codim.geometry.volumes import (
 )
 
 
-def flat_bounds(
-    *, dimensions: Sequence[int] = (2, 5, 10), max_codim: int = 10_000, side: float = 20.0
-) -> pd.DataFrame:
+def flat_bounds(*, dimensions: Sequence[int] = (2, 5, 10), max_codim: int = 10_000, side: float = 20.0) -> pd.DataFrame:
     """Equation 7, a k-cube's 1-cover and Theorem 6, by dimension and codimension."""
     check_whole("max_codim", max_codim)
     codims = np.unique(np.geomspace(1, max_codim, 120).round().astype(int)).tolist()
@@ -51,9 +49,7 @@ def sphere_bounds(
     shares += [("share_by_samples", max(epsilons), count) for count in sample_counts]
     rows = []
     for d in range(2, max_dimension + 1):
-        rows += [
-            (name, eps, count, d, log_sphere_covered_share(d, eps, count)) for name, eps, count in shares
-        ]
+        rows += [(name, eps, count, d, log_sphere_covered_share(d, eps, count)) for name, eps, count in shares]
         rows += [("samples_for_tube", eps, math.nan, d, log_sphere_cover_size(d, eps)) for eps in epsilons]
     table = pd.DataFrame(rows, columns=["quantity", "epsilon", "samples", "ambient_dimension", "log10_value"])
     return table.assign(log10_value=table["log10_value"] / math.log(10))

@@ -160,9 +160,7 @@ def _check_settings(budgets: list[float], steps: int, step_size: float | None) -
     if not 0 <= step_size < math.inf:
         raise ValueError(f"step_size must be finite and at least 0, not {step_size}")
     if steps * step_size < budgets[-1] * (1 - 1e-9):
-        message = (
-            f"{steps} steps of {step_size} cannot reach eps = {budgets[-1]}, so robustness is overstated"
-        )
+        message = f"{steps} steps of {step_size} cannot reach eps = {budgets[-1]}, so robustness is overstated"
         warnings.warn(message, stacklevel=4)
 
 

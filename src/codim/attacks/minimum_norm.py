@@ -51,9 +51,7 @@ class SmallestFound:
         for step in range(steps):
             point = point.detach().requires_grad_()
             logits = self.logits(point)
-            lead = logits.gather(1, self.y[:, None])[:, 0] - logits.scatter(
-                1, self.y[:, None], -math.inf
-            ).amax(1)
+            lead = logits.gather(1, self.y[:, None])[:, 0] - logits.scatter(1, self.y[:, None], -math.inf).amax(1)
             (gradient,) = torch.autograd.grad(lead.sum(), point)
             point = point.detach()
             ahead = lead.detach() + (gradient * (self.x - point)).sum(1)

@@ -42,9 +42,7 @@ def projection_attack(
     x, y = checked_points(model, x, y, bounds)
     others = as_tensor(candidates).to(x)
     if others.shape[1:] != x.shape[1:]:
-        raise ValueError(
-            f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}"
-        )
+        raise ValueError(f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}")
     points, fooled, queries = x.clone(), np.zeros(len(x), bool), np.zeros(len(x), np.int64)
     oracle, progress = _oracle(classifier, x), Progress("points", len(x))
     for row, label in enumerate(y.tolist()):
@@ -74,13 +72,9 @@ def _oracle(classifier: Any, x: Tensor) -> Callable[[Tensor], NDArray]:
     return labels_of
 
 
-def projection_sweep(
-    trial: Trial, *, budgets: list[float], norm: NormLike, candidates: int
-) -> dict[str, NDArray]:
+def projection_sweep(trial: Trial, *, budgets: list[float], norm: NormLike, candidates: int) -> dict[str, NDArray]:
     """The candidates are the first `candidates` test points."""
     others, bounds = trial.dataset.x_test[:candidates], trial.dataset.bounds
-    found = [
-        projection_attack(trial.model, trial.x, trial.y, others, eps, norm, bounds=bounds) for eps in budgets
-    ]
+    found = [projection_attack(trial.model, trial.x, trial.y, others, eps, norm, bounds=bounds) for eps in budgets]
     points, fooled, queries = (np.stack(field) for field in zip(*found, strict=True))
     return {"points": points, "stalled": np.zeros_like(fooled), "queries": queries}

@@ -60,6 +60,4 @@ def radius_bracket(
     lower = certified_radius(model, points, labels, norm, limit)
     if (lower > found.distance * (1 + 1e-9)).any():
         raise RuntimeError("a certified radius exceeds the distance to a misclassified point")
-    return Bracket(
-        *(part.cpu().numpy() for part in (lower.minimum(found.distance), found.distance, found.witness))
-    )
+    return Bracket(*(part.cpu().numpy() for part in (lower.minimum(found.distance), found.distance, found.witness)))

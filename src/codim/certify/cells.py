@@ -45,9 +45,7 @@ class Guards:
 class CellSearch:
     """The search around one correctly classified `x` (d,), within the box from `low` to `high` (d,)."""
 
-    def __init__(
-        self, points: NDArray, guards: Guards, x: NDArray, low: NDArray, high: NDArray, norm: float
-    ) -> None:
+    def __init__(self, points: NDArray, guards: Guards, x: NDArray, low: NDArray, high: NDArray, norm: float) -> None:
         self.points, self.guards, self.x, self.low, self.high, self.norm = points, guards, x, low, high, norm
         self._room = low - x, high - x
         self._known = guards.members[:0]
@@ -113,9 +111,7 @@ class CellSearch:
         normals, offsets = bisectors(self.points, self.x, target, guards)
         lengths = np.sqrt(np.einsum("ij,ij->i", normals, normals))
         if not lengths.all():
-            guards, normals, offsets, lengths = (
-                part[lengths > 0] for part in (guards, normals, offsets, lengths)
-            )
+            guards, normals, offsets, lengths = (part[lengths > 0] for part in (guards, normals, offsets, lengths))
         normals /= lengths[:, None]
         # A nudge must outlast the rounding of the witness and of the classifier's squared distances,
         # and yet leave the target itself inside.

@@ -37,9 +37,7 @@ class FirstFloors:
 
     def _l2_spans(self, nearest: NDArray) -> Iterator[NDArray]:
         """Upper bounds on ‖t − g‖₂ / unit."""
-        return (
-            np.sqrt(shift - score) for score, shift in zip(*self._screen.upper_scores(nearest), strict=True)
-        )
+        return (np.sqrt(shift - score) for score, shift in zip(*self._screen.upper_scores(nearest), strict=True))
 
     def _l1_spans(self, x: NDArray, nearest: NDArray) -> Iterator[NDArray]:
         """Upper bounds on ‖t − g‖₁ / unit, less the terms in which the box stops x from following t − g.
@@ -49,8 +47,6 @@ class FirstFloors:
         """
         at_least = (nearest - self._least) * (x > self._low)
         at_most = (self._most - nearest) * (x < self._high)
-        scores, shifts = self._screen.linear_scores(
-            (at_most - at_least) / (self._most - self._least), self._least
-        )
+        scores, shifts = self._screen.linear_scores((at_most - at_least) / (self._most - self._least), self._least)
         shifts += at_least.sum(axis=1) / self._screen.unit
         return (shift - score for score, shift in zip(scores, shifts, strict=True))

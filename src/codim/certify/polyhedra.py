@@ -41,9 +41,7 @@ def shortest_step(region: Polyhedron, norm: float) -> tuple[NDArray, NDArray] | 
     helps |= (region.normals < 0).any(axis=0) & (region.low < 0)
     if not helps.any():
         return None
-    reduced = Polyhedron(
-        region.normals.compress(helps, 1), region.offsets, region.low[helps], region.high[helps]
-    )
+    reduced = Polyhedron(region.normals.compress(helps, 1), region.offsets, region.low[helps], region.high[helps])
     found = _shortest_l2(reduced) if norm == 2 else _shortest_linf(reduced)
     if found is None:
         return None
@@ -139,7 +137,5 @@ def _slack_program(region: Polyhedron) -> highspy.Highs:
     starts = np.searchsorted(rows, np.arange(count))
     solver.addVars(width + 1, np.append(region.low, -np.inf), np.append(region.high, np.inf))
     solver.changeColCost(width, -1)
-    solver.addRows(
-        count, region.offsets, np.full(count, np.inf), len(rows), starts, columns, matrix[rows, columns]
-    )
+    solver.addRows(count, region.offsets, np.full(count, np.inf), len(rows), starts, columns, matrix[rows, columns])
     return solver

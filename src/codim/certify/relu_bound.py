@@ -32,9 +32,7 @@ def margin_bounds(model: nn.Module, x: Tensor, y: Tensor, eps: Scalar, norm: Nor
     return linear - radius * torch.linalg.vector_norm(through @ first.weight, q, dim=2)
 
 
-def robust_loss(
-    model: nn.Module, x: Tensor, y: Tensor, strength: Scalar, *, eps: float, norm: NormLike
-) -> Tensor:
+def robust_loss(model: nn.Module, x: Tensor, y: Tensor, strength: Scalar, *, eps: float, norm: NormLike) -> Tensor:
     """The cross-entropy of the negated bounds: an upper bound on the worst loss within `strength`·`eps`."""
     return nn.functional.softplus((-margin_bounds(model, x, y, strength * eps, norm)).logsumexp(1)).mean()
 

@@ -30,9 +30,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     root = project_root()
-    shipped = sorted(
-        path for name in ("config", "profiles") for path in (root / name).rglob("*") if path.is_file()
-    )
+    shipped = sorted(path for name in ("config", "profiles") for path in (root / name).rglob("*") if path.is_file())
     contents = {Path("Snakefile"): _SNAKEFILE.encode()} | {
         path.relative_to(root): path.read_bytes() for path in shipped
     }

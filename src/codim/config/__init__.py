@@ -27,7 +27,7 @@ class Config(Section):
     retrainings: PositiveInt = 20
     """Networks per setting on Circles and Planes. Retraining i has seed i."""
     seeds_per_job: PositiveInt = 10
-    """Retrainings that one job handles. Fewer spread better over many cores; each job costs about 2 s."""
+    """Retrainings that one job handles. Fewer spread better over many cores, at 2 s a job. A change retrains."""
     codimensions: Rising[Annotated[int, Field(ge=1, le=20_000)]] = [1, 10, 100, 500]
     """Ambient dimension less the manifold's."""
     circles: Circles = Circles()

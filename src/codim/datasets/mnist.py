@@ -38,22 +38,16 @@ def read_mnist(
     arrays: dict[str, NDArray] = {}
     for part, name in FILES.items():
         checksum = (checksums or Checksums().model_dump())[part]
-        content = (
-            _read(Path(folder).expanduser(), name, checksum) if folder else _download(mirrors, name, checksum)
-        )
+        content = _read(Path(folder).expanduser(), name, checksum) if folder else _download(mirrors, name, checksum)
         values = parse_idx(content)
-        arrays[part] = (
-            values[:, None] / np.float32(255) if part.endswith("images") else values.astype(np.int64)
-        )
+        arrays[part] = values[:, None] / np.float32(255) if part.endswith("images") else values.astype(np.int64)
     x_train, y_train, x_test, y_test = arrays.values()
     return Dataset(x_train[:training_images], y_train[:training_images], x_test, y_test, bounds=(0.0, 1.0))
 
 
 def _read(folder: Path, name: str, checksum: str) -> bytes:
     # Some archives spell the name train-images.idx3-ubyte.
-    found = [
-        p for p in sorted(folder.glob("*")) if p.name.lower().removesuffix(".gz").replace(".", "-") == name
-    ]
+    found = [p for p in sorted(folder.glob("*")) if p.name.lower().removesuffix(".gz").replace(".", "-") == name]
     faults = []
     for path in found:
         try:

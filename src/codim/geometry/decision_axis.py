@@ -85,9 +85,7 @@ def tube_boundary(
     return _zero_lines(grid, distances - eps, resolution)
 
 
-def axis_crossings(
-    x: ArrayLike, y: ArrayLike, starts: ArrayLike, ends: ArrayLike, norm: NormLike = 2
-) -> NDArray:
+def axis_crossings(x: ArrayLike, y: ArrayLike, starts: ArrayLike, ends: ArrayLike, norm: NormLike = 2) -> NDArray:
     """A point of the decision axis of `x` (n, d), `y` (n,) on each segment from `starts` to `ends` (m, d).
 
     The two ends must be nearest to different classes, so that there is one (Lemma 8).

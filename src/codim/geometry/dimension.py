@@ -22,15 +22,15 @@ class Estimate(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    mle: Estimate  # Levina and Bickel's, from 20 neighbours
+    mle: Estimate  # Levina and Bickel's, from many neighbours
     two_nn: Estimate  # Facco et al.'s, from 2: a smaller scale, so noise raises it more
     points: int  # whose neighbours were measured
 
 
-def intrinsic_dimension(x: Any, *, sample: int = 2000, seed: int = 0) -> Dimension:
+def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 2000, seed: int = 0) -> Dimension:
     """Estimates for `x` (n, ...), from the L2 distances of `sample` rows to their neighbours among all.
 
-    Repeated rows count once, since a distance of 0 breaks both estimators.
+    `neighbors` should stay within a cluster. Repeated rows count once, since a distance of 0 breaks both estimators.
     """
     from skdim.id import MLE, TwoNN  # takes over a second to import
 
@@ -41,7 +41,7 @@ def intrinsic_dimension(x: Any, *, sample: int = 2000, seed: int = 0) -> Dimensi
         return Dimension(unknown, unknown, len(distinct))
     search = NeighborSearch(points if len(distinct) == len(points) else points[distinct])
     queries = points[np.random.default_rng(seed).permutation(distinct)[:sample]]
-    distances = search.neighbors(queries, 1 + min(_NEIGHBORS, len(distinct) // 2))[0][:, 1:]
+    distances = search.neighbors(queries, 1 + min(neighbors, len(distinct) // 2))[0][:, 1:]
 
     def mle(part: NDArray) -> float:
         # With distances given, the other arguments only have to pass its checks.

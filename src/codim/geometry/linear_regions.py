@@ -28,9 +28,7 @@ def minimal_polygon(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> NDAr
     return circumradius * np.column_stack([np.sin(angles), np.cos(angles)])
 
 
-def log_linear_regions(
-    ambient_dimension: int, slack: float, radii: tuple[float, float] = (1.0, 3.0)
-) -> float:
+def log_linear_regions(ambient_dimension: int, slack: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
     """Theorem 7: the log of a lower bound on a ReLU network's linear regions (Equation 10).
 
     The network is right on the tubes of radius reach − τ around two spheres in R^d, with τ = `slack`.

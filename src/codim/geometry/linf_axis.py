@@ -27,9 +27,7 @@ def pole_distance(ambient_dimension: int, radii: tuple[float, float] = (1.0, 3.0
     return spread / (2 * inner + math.sqrt(4 * inner**2 + (ambient_dimension + 3) * spread))
 
 
-def distance_to_linf_axis(
-    x: ArrayLike, radii: tuple[float, float] = (1.0, 3.0), *, radial: bool = False
-) -> NDArray:
+def distance_to_linf_axis(x: ArrayLike, radii: tuple[float, float] = (1.0, 3.0), *, radial: bool = False) -> NDArray:
     """The L2 distances (n,) from points `x` (n, d) of the inner sphere to Λ∞.
 
     With `radial`, the distance along each point's radius, exact to rounding. Otherwise, in any direction: the

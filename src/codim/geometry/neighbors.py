@@ -62,9 +62,7 @@ class NeighborSearch:
 
     def _search(self, x: NDArray, k: int) -> tuple[NDArray, NDArray]:
         if not (isinstance(k, Integral) and 1 <= k <= self.count):
-            raise ValueError(
-                f"k must be a whole number from 1 to the {self.count} training points, not {k!r}"
-            )
+            raise ValueError(f"k must be a whole number from 1 to the {self.count} training points, not {k!r}")
         queries = x.compress(self.varies, axis=1)
         squares, indices = np.empty((len(x), k)), np.full((len(x), k), -1)
 

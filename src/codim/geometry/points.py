@@ -33,10 +33,7 @@ def as_points(x: Any, name: str, width: int | None = None) -> NDArray:
         )
     dtype = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
     points = x.reshape(len(x), found).astype(dtype, copy=False)
-    if (
-        points.size
-        and not -LARGEST_COORDINATE <= float(points.min()) <= float(points.max()) <= LARGEST_COORDINATE
-    ):
+    if points.size and not -LARGEST_COORDINATE <= float(points.min()) <= float(points.max()) <= LARGEST_COORDINATE:
         row = np.argmin(np.abs(points).max(axis=1).astype(float) <= LARGEST_COORDINATE)
         raise ValueError(f"row {row} of {name} holds NaN, infinity or a value beyond ±{LARGEST_COORDINATE:g}")
     return points

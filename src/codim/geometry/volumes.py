@@ -83,9 +83,7 @@ def best_accuracy(log_overlap: float, log_union: float) -> float:
     return 1 - math.exp(log_overlap - log_union) / 2
 
 
-def best_accuracy_on_spheres(
-    ambient_dimension: int, eps: float, radii: tuple[float, float] = (1.0, 3.0)
-) -> float:
+def best_accuracy_on_spheres(ambient_dimension: int, eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
     """Theorem 9 for the L2 tubes of two concentric spheres in R^d."""
     check_whole("ambient_dimension", ambient_dimension, 2)
     check_positive(eps=eps)

@@ -30,7 +30,7 @@ def load_model(model: Path | str, weights: Path | str | None = None) -> nn.Modul
         return _load_export(Path(model))
     folder, _, name = str(model).rpartition("/")
     module, _, function = name.partition(":")
-    if folder and folder not in sys.path:
+    if folder:
         sys.path.insert(0, folder)
     try:
         with seeded_torch(0):

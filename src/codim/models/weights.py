@@ -16,7 +16,7 @@ _ADVICE = "Save it with torch.save(model.state_dict(), path)."
 
 
 def load_weights(model: nn.Module, path: Path | str) -> None:
-    """Load a state dict, running no code from the file. Other layer names will do if the shapes match in order."""
+    """Load a state dict, running no code from the file. Other layer names will do where shapes tell them apart."""
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -27,7 +27,13 @@ def load_weights(model: nn.Module, path: Path | str) -> None:
         raise UserError(f"{path} is not a plain state dict. {_ADVICE}")
     own = model.state_dict()
     if state.keys() != own.keys() and len(state) == len(own):
-        state = dict(zip(own, state.values(), strict=True))
+        # A wrapper adds a prefix. Failing that, order decides, where no two layers could be mixed up.
+        unwrapped = {name.partition(".")[2]: value for name, value in state.items()}
+        shapes = [value.shape for value in own.values() if value.ndim > 1]
+        if unwrapped.keys() == own.keys():
+            state = unwrapped
+        elif len(set(shapes)) == len(shapes):
+            state = dict(zip(own, state.values(), strict=True))
     found, needed = ({name: tuple(value.shape) for name, value in each.items()} for each in (state, own))
     if found != needed:
         raise UserError(f"{path} does not fit the network: it has the shapes {found}, not {needed}.")

@@ -26,7 +26,7 @@ def accuracy_panels(
 ) -> Figure:
     """A panel for each combination of the columns `by`, with a curve for each value of `hue`."""
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
-    groups = [rows for _, rows in table.groupby(list(by), sort=False)]
+    groups = [rows for _, rows in table.groupby([table[key].factorize()[0] for key in by])]
     columns = columns or len(groups)
     figure, axes = panels(-(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True)
     series = list(table[hue].unique())

@@ -20,8 +20,7 @@ def baseline_accuracies(table: pd.DataFrame) -> Figure:
         ax.text(1.04, position, f"{share:.2%} of {row['n_points']:,.0f}", va="center")
         who = name_of("model", row["model"]) if row["classifier"] == "network" else "1-NN"
         names.append(
-            f"{who}, "
-            + ("clean" if clean else f"{name_of('attack', row['attack'])} at ε = {row['epsilon']:g}")
+            f"{who}, " + ("clean" if clean else f"{name_of('attack', row['attack'])} at ε = {row['epsilon']:g}")
         )
     ax.set(xlabel="Accuracy", xlim=(-0.02, 1.02), ylim=(len(table) - 0.5, -0.5))
     ax.set_yticks(range(len(table)), names)

@@ -59,9 +59,7 @@ def _draw_panel(ax: Axes, rows: pd.DataFrame, title: str) -> None:
     bracket = rows[(rows["status"] == "ok") & rows["kind"].isin(["certified", "worst_case"])]
     if len(bracket):
         ends = bracket.pivot_table(index="epsilon", columns="kind", values="accuracy")
-        ax.fill_between(
-            ends.index, ends["certified"], ends["worst_case"], color=BLUE, alpha=0.12, linewidth=0
-        )
+        ax.fill_between(ends.index, ends["certified"], ends["worst_case"], color=BLUE, alpha=0.12, linewidth=0)
     for budget in rows["guarantee"].dropna().unique():
         ax.axvline(budget, color=GREEN, linewidth=0.9, linestyle="-.", label="Theorem 3's guarantee ends")
     finish_axes(ax, rows, title.replace(", ", ",\n"))

@@ -17,12 +17,8 @@ def verdict_chart(table: pd.DataFrame) -> Figure:
     for line, (_, row) in enumerate(table.iterrows()):
         if row["verdict"] in _VERDICTS:
             marker = "o" if row["aspect"] == "number" else "s"
-            ax.plot(
-                list(_VERDICTS).index(row["verdict"]), line, marker, color=_VERDICTS[row["verdict"]], ms=5
-            )
-    ax.set_yticks(
-        range(len(table)), [textwrap.fill(claim, 85) for claim in table["claim"]], size=6, linespacing=0.95
-    )
+            ax.plot(list(_VERDICTS).index(row["verdict"]), line, marker, color=_VERDICTS[row["verdict"]], ms=5)
+    ax.set_yticks(range(len(table)), [textwrap.fill(claim, 85) for claim in table["claim"]], size=6, linespacing=0.95)
     ax.set_xticks(range(4), [verdict.replace(" ", "\n") for verdict in _VERDICTS], size=6.5)
     ax.set(xlim=(-0.5, 3.5), ylim=(len(table), -1))
     ax.tick_params(length=0, labeltop=True)

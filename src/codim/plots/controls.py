@@ -20,9 +20,7 @@ def control_panels(table: pd.DataFrame) -> Figure:
     figure, axes = panels(3, 5, height=1.95, sharey=True)
     for row, (optimizer, trained) in zip(axes, circles.groupby("optimizer", sort=False), strict=False):
         for ax, (variant, rows) in zip(row, trained.groupby("variant", sort=False), strict=False):
-            _draw_codims(
-                ax, rows, codims, f"{name_of('optimizer', optimizer)},\n{name_of('variant', variant)}"
-            )
+            _draw_codims(ax, rows, codims, f"{name_of('optimizer', optimizer)},\n{name_of('variant', variant)}")
     for ax, (kind, rows) in zip(
         axes[2], curves[curves["dataset"] == "planes"].groupby("kind", sort=False), strict=False
     ):
@@ -37,9 +35,7 @@ def control_panels(table: pd.DataFrame) -> Figure:
 
 def _draw_codims(ax: Axes, rows: pd.DataFrame, codims: list[float], title: str) -> None:
     for codim, curve in rows.groupby("codim"):
-        draw_curve(
-            ax, curve, codims.index(codim), len(codims), label=describe(curve, ["codim"]), markersize=2.5
-        )
+        draw_curve(ax, curve, codims.index(codim), len(codims), label=describe(curve, ["codim"]), markersize=2.5)
     finish_axes(ax, rows, title)
 
 

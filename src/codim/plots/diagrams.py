@@ -18,9 +18,7 @@ def plot_decision_axes(table: pd.DataFrame) -> Figure:
     figure, grid = panels(1, groups.ngroups, height=2.2, sharex=True, sharey=True)
     for axes, (title, rows) in zip(grid.flat, groups, strict=True):
         _draw_classes(axes, rows)
-        draw(
-            axes, rows, "axis", r"decision axis $\Lambda_2$", color=AXIS_COLOUR, linestyle="--", linewidth=1.6
-        )
+        draw(axes, rows, "axis", r"decision axis $\Lambda_2$", color=AXIS_COLOUR, linestyle="--", linewidth=1.6)
         bare(axes, title=title)
     shared_legend(figure)
     return figure

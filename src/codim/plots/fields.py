@@ -24,12 +24,8 @@ def gradient_maps(table: pd.DataFrame) -> Figure:
         grid = table[table["backend"] == backend].pivot(index="x2", columns="x1")
         lengths = grid["log10_length"]
         arrows = [grid[column].iloc[2::5, ::4] for column in ("direction1", "direction2")]
-        left.quiver(
-            arrows[0].columns, arrows[0].index, *arrows, pivot="middle", scale=32, width=0.003, color=GREY
-        )
-        mesh = right.pcolormesh(
-            lengths.columns, lengths.index, lengths, cmap=colours, norm=scale, rasterized=True
-        )
+        left.quiver(arrows[0].columns, arrows[0].index, *arrows, pivot="middle", scale=32, width=0.003, color=GREY)
+        mesh = right.pcolormesh(lengths.columns, lengths.index, lengths, cmap=colours, norm=scale, rasterized=True)
         left.set(title=f"Direction, {name}", ylabel="x₂")
         right.set(title=f"Length, {name}")
         for ax in (left, right):
@@ -45,15 +41,11 @@ def attack_arrows(table: pd.DataFrame) -> Figure:
     """Arrows for the first retraining; titles give the mean progress of all healthy ones."""
     table = table[table["status"] != "diverged"]
     figure, axes = panels(2, 3, height=2.1, sharex=True, sharey=True)
-    for ax, ((backend, attack), rows) in zip(
-        axes.flat, table.groupby(["backend", "attack"], sort=False), strict=True
-    ):
+    for ax, ((backend, attack), rows) in zip(axes.flat, table.groupby(["backend", "attack"], sort=False), strict=True):
         _draw_planes(ax)
         shown = rows[rows["seed"] == rows["seed"].min()]
         moves = shown["end1"] - shown["x1"], shown["end2"] - shown["x2"]
-        ax.quiver(
-            shown["x1"], shown["x2"], *moves, angles="xy", scale_units="xy", scale=1, width=0.005, color=GREY
-        )
+        ax.quiver(shown["x1"], shown["x2"], *moves, angles="xy", scale_units="xy", scale=1, width=0.005, color=GREY)
         labels = shown["label"].to_numpy(int)  # class 0's dots are larger, to show behind class 1's
         ax.scatter(shown["end1"], shown["end2"], s=26 - 20 * labels, c=np.take(CLASS_COLOURS, labels), zorder=3)
         progress = rows.loc[rows["status"] == "ok", "progress"].mean()

@@ -18,8 +18,8 @@ _NAMES = {
     "kind": {
         "attack": "network under attack",
         "transfer": "1-NN (transfer attack)",
-        "certified": "network, certified",
-        "exact": "1-NN, exact",
+        "certified": "network (certified)",
+        "exact": "1-NN (exact)",
     },
     "model": {"natural": "natural network", "robust": "robust network"},
     "norm": {"2": "L2", "inf": "L∞"},
@@ -36,7 +36,7 @@ _CONDITIONS = ("dataset", "model", "variant", "optimizer", "epochs", "adversary"
 _TEMPLATES = {
     "codim": "codimension {:g}",
     "cover": "{:g}-cover",
-    "adversary": "trained against “{}”",
+    "adversary": "training adversary “{}”",
     "epochs": "{:g} epochs",
 }
 

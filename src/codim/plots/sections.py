@@ -26,9 +26,7 @@ def section_grid(table: pd.DataFrame, *, half_side: float, pixels: int) -> Figur
             extent = (-half_side, half_side) * 2
             image = ax.imshow(share, cmap=colours, vmin=0, vmax=1, origin="lower", extent=extent)
             for radius in (1, 3):
-                ax.add_patch(
-                    Circle((0, 0), radius, fill=False, color="k", linewidth=0.5, ls="-" if z == 0 else ":")
-                )
+                ax.add_patch(Circle((0, 0), radius, fill=False, color="k", linewidth=0.5, ls="-" if z == 0 else ":"))
             ax.set(xticks=[-3, 0, 3], yticks=[-3, 0, 3], title=f"z = {z:g}" if row[0] is axes[0, 0] else "")
             ax.tick_params(length=2)
         name = "1-NN" if pd.isna(epochs) else f"{name_of('optimizer', optimizer)},\n{epochs:g} epochs"

@@ -25,12 +25,8 @@ def plot_flat_bounds(table: pd.DataFrame) -> Figure:
         left.plot(share["codim"], _percent(share), dashes, color="black", label=f"$k$ = {dimension}")
         for quantity, (colour, label) in needs.items():
             curve = curves[quantity]
-            right.plot(
-                curve["codim"], curve["log10_value"], dashes, color=colour, label=None if index else label
-            )
-    left.set(
-        title="Upper bound (Equation 7), capped at 100%", ylabel=r"Share of $\Pi^1$ within 1 of the grid (%)"
-    )
+            right.plot(curve["codim"], curve["log10_value"], dashes, color=colour, label=None if index else label)
+    left.set(title="Upper bound (Equation 7), capped at 100%", ylabel=r"Share of $\Pi^1$ within 1 of the grid (%)")
     right.set(title=f"Unit balls in a cover (side {table['side'].iloc[0]:g})", ylabel="Samples")
     _label_as_powers(right)
     for axes in (left, right):
@@ -54,9 +50,7 @@ def plot_sphere_bounds(table: pd.DataFrame) -> Figure:
             values = _percent(rows) if fixed else rows["log10_value"]
             # The curve that the first two panels share keeps its style, and the other counts get their own.
             style = series_style(index if series == "epsilon" else budgets + counts - 2 - index)
-            axes.plot(
-                rows["ambient_dimension"], values, label=_setting(rows, series), markevery=0.12, **style
-            )
+            axes.plot(rows["ambient_dimension"], values, label=_setting(rows, series), markevery=0.12, **style)
         if fixed:
             title = f"Upper bound, {_setting(views[quantity], fixed)}"
             axes.set(title=title, ylabel=r"Share of $S^\epsilon$ covered (%)")

@@ -12,9 +12,7 @@ from codim.store import atomically
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Templates extend `base.html`, and may pass paths through the filters `png_uri` and `gzip_uri`."""
-    environment = Environment(
-        loader=PackageLoader("codim.report"), autoescape=True, undefined=StrictUndefined
-    )
+    environment = Environment(loader=PackageLoader("codim.report"), autoescape=True, undefined=StrictUndefined)
     environment.filters["png_uri"] = lambda file: _data_uri("image/png", file.read_bytes())
     environment.filters["gzip_uri"] = lambda file: _data_uri(
         "application/gzip", gzip.compress(file.read_bytes(), 6, mtime=0)

@@ -44,7 +44,7 @@ class Findings:
     def tangent_dimension(self) -> int | None:
         """The MLE's, rounded, unless that leaves no normal space."""
         estimate = self.dimension["dimension"][0]
-        return max(1, round(estimate)) if max(1, estimate) < self.features - 0.5 else None
+        return max(1, round(estimate)) if np.maximum(1, estimate) < self.features - 0.5 else None
 
     @cached_property
     def separation(self) -> pd.DataFrame:

@@ -14,7 +14,9 @@ def survey(trial: Trial, *, norm: NormLike) -> Measurement:
     """A row for each pair of classes. Row numbers run through the training set and then the test set."""
     data = trial.dataset
     cover = class_distances(data.x_train, data.y_train, data.x_test, data.y_test, norm, own=True)
-    dimension = intrinsic_dimension(data.x_train)
+    # Neighbours from another class's cluster would pull the estimate far down.
+    own_class_size = np.median(np.bincount(data.y_train)[data.y_train])
+    dimension = intrinsic_dimension(data.x_train, neighbors=int(np.clip(own_class_size // 2, 3, 20)))
     x, y = np.concatenate([data.x_train, data.x_test]), np.concatenate([data.y_train, data.y_test])
     conflict = np.full(len(y), -1)
     for number, rows in enumerate(conflicting_duplicates(x, y)):

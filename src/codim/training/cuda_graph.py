@@ -24,8 +24,7 @@ class Graphed:
         shape, arguments = first.shape, (first, *others)
         if shape not in self.slots:
             self.slots[shape] = [
-                None if value is None else torch.as_tensor(value, device=first.device).clone()
-                for value in arguments
+                None if value is None else torch.as_tensor(value, device=first.device).clone() for value in arguments
             ]
         slots = self.slots[shape]
         for slot, value in zip(slots, arguments, strict=True):

@@ -33,9 +33,7 @@ class AutogradLearner:
         self.rate = torch.tensor(recipe.learning_rate, device=device)
         self.optimizer: torch.optim.Optimizer
         if recipe.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(
-                parameters, self.rate, weight_decay=recipe.weight_decay, fused=True
-            )
+            self.optimizer = torch.optim.SGD(parameters, self.rate, weight_decay=recipe.weight_decay, fused=True)
             return
         self.optimizer = torch.optim.Adam(
             *(parameters, self.rate, ADAM_BETAS, ADAM_EPSILON, recipe.weight_decay),
@@ -95,6 +93,4 @@ class ShallowLearner:
         return float(loss)
 
     def state(self) -> dict[str, Tensor]:
-        return {
-            str(index): torch.from_numpy(array) for index, array in enumerate([*self.moments, self.count])
-        }
+        return {str(index): torch.from_numpy(array) for index, array in enumerate([*self.moments, self.count])}

@@ -47,9 +47,7 @@ def train(
         raise ValueError("there are no training points")
     check_labels(y, logits_of(model, x[:1]).shape[1])
     batches = Shuffled(x, y)
-    return list(
-        epochs(model, batches, recipe, adversary, loss=loss, bounds=bounds, seed=seed, checkpoint=checkpoint)
-    )
+    return list(epochs(model, batches, recipe, adversary, loss=loss, bounds=bounds, seed=seed, checkpoint=checkpoint))
 
 
 def epochs(
@@ -105,9 +103,7 @@ def epochs(
         saved.save(losses)
 
 
-def _learner(
-    model: nn.Module, batches: Batches, recipe: Recipe, loss: Loss | None, attacked: bool
-) -> Learner:
+def _learner(model: nn.Module, batches: Batches, recipe: Recipe, loss: Loss | None, attacked: bool) -> Learner:
     weights = shallow_weights(model)
     plain = weights is not None and len(list(model.children())) == 3 and len(weights.w2) > 1
     trained = sum(p.requires_grad and p.is_contiguous() for p in model.parameters())

@@ -41,7 +41,10 @@ class Claim:
 
     def judge(self, tables: Mapping[str, pd.DataFrame], scale: str) -> dict[str, Any]:
         """The table's row. It shows the part that supports the claim least; `parts` lists them all."""
-        parts = self.measure(*(tables[name] for name in self.tables)) or {"": UNKNOWN}
+        needed = [tables[name] for name in self.tables]
+        # A table of diverged runs alone lacks the measured columns.
+        measurable = not any("status" in table and (table["status"] == "diverged").all() for table in needed)
+        parts = (self.measure(*needed) if measurable else None) or {"": UNKNOWN}
         weakest = min(parts.values(), key=self._slack)
         outcomes = {name: self._outcome(interval) for name, interval in parts.items()}
         listed = [
