@@ -74,8 +74,9 @@ def _tradeoff(config: Config) -> Declaration:
         evaluations,
         notes=[
             f"Radii 1 and 3, {chosen.samples:,} points a sphere, {chosen.hidden_units} hidden units, {chosen.epochs} "
-            f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from the inner sphere, are the "
-            f"smallest that attacks found. Means of {chosen.retrainings} retrainings, with 95% intervals.",
+            f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from "
+            "the inner sphere, are the smallest that attacks found. "
+            f"Means of {chosen.retrainings} retrainings, with 95% intervals.",
             "Below the default scale." if reduced else "",
         ],
         scale="smoke" if reduced else "paper",
