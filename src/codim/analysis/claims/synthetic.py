@@ -90,6 +90,7 @@ CLAIMS = [
         tables=("controls",),
         measure=partial(_overall, by="optimizer", variant="zeroed", attack="bim"),
         aspect="conclusion",
+        caveat="What remains with Adam is not off the manifold: PyTorch's initial weights shrink as 1/√d.",
     ),
     Claim(
         id="circles-nn-transfer",
