@@ -17,8 +17,11 @@ from codim.attacks.balls import cube_noise
 from codim.attacks.gradient import fast_engine, perturb
 from codim.attacks.reference import ascend_cleverhans
 from codim.attacks.row_space import ascend_row_space
+from codim.attacks.sweep import gradient_sweep
+from codim.datasets.dataset import Dataset
 from codim.models.logits import Logits
 from codim.models.shallow import shallow_weights
+from codim.trial import Trial
 
 NORMS = pytest.mark.parametrize("norm", [2, math.inf])
 
@@ -169,3 +172,12 @@ def test_the_neighbour_attack_crosses_the_bisector(norm):
         found = codim.neighbor_attack(nearest, x, y, eps, norm, k=2)
         np.testing.assert_allclose(found, [[0.2 + eps, 5], [1.9 - eps, 5]])
         assert nearest.predict(found).tolist() == labels
+
+
+@NORMS
+@pytest.mark.parametrize("bounds", [None, (0.0, 1.0)])
+def test_an_fgsm_sweep_is_fgsm_at_each_budget(bounds, norm):
+    model, x, y = problem()
+    trial = Trial(Dataset(x.numpy(), y.numpy(), x.numpy(), y.numpy(), bounds), model)
+    swept = gradient_sweep(trial, attack="fgsm", norm=norm, budgets=[0.1, 1.0])["points"]
+    np.testing.assert_allclose(swept, [codim.fgsm(model, x, y, e, norm, bounds=bounds) for e in (0.1, 1)], atol=1e-6)

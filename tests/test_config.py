@@ -98,3 +98,21 @@ def test_a_code_digest_ignores_spelling_but_not_meaning(tmp_path):
 def test_light_imports(code, unwanted):
     check = f"{code}\nimport sys; assert not set({unwanted.split()}) & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], env={**os.environ, "PYTHONPATH": str(ROOT / "workflow")}, check=True)
+
+
+def test_a_users_helper_module_is_part_of_the_digest(tmp_path):
+    digests = []
+    for number in (0, 1):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "science.py").write_text("import helper")
+        (folder / "helper.py").write_text(f"value = {number}")
+        code = "from plan.digest import *; print(code_digest(Path('science.py'), frozenset({'science'})))"
+        path = {**os.environ, "PYTHONPATH": str(ROOT / "workflow")}
+        digests.append(subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=path))
+    assert digests[0] != digests[1]
+
+
+def test_other_settings_get_no_verdict_and_a_note():
+    figure = Catalogue(Config(evaluation={"steps": 2})).figures["fig10"]
+    assert figure.scale == "smoke"
+    assert any("reach only ε = 0.1" in note for note in figure.settings["notes"])

@@ -1,6 +1,7 @@
 """A change reruns what it affects, and nothing else."""
 
 import os
+import re
 import shutil
 import signal
 import time
@@ -70,6 +71,16 @@ def test_editing_code(project, name, old, new, jobs):
 def test_editing_settings(project, change, jobs):
     project.configure(TINY | change)
     assert project.planned(FIGURE) == jobs
+
+
+def test_the_configs_own_code_is_not_part_of_any_digest(project):
+    def names():
+        listing = project.run("figures/fig17.pdf", "--dry-run")
+        return set(re.findall(r"data/models/\S+\.h5", listing))
+
+    before = names()
+    project.edit("src/codim/config/mnist.py", "eps_2: PositiveFloat = 2.0", "eps_2: PositiveFloat = 1.5")
+    assert names() == before != set()
 
 
 def test_forcing_a_stage(project):

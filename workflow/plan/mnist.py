@@ -87,7 +87,10 @@ class MnistStudy:
         mnist = self.mnist
         sweep = call("codim.attacks.projection:projection_sweep", norm=norm, candidates=mnist.projection_candidates)
         return stages.examples(
-            *(self.network("robust"), f"projection-l{norm}", sweep, [self.budget(norm)]),
+            self.network("robust"),
+            f"projection-l{norm}",
+            sweep,
+            [self.budget(norm)],
             sample=mnist.projection_images,
             attack="projection",
             norm=norm,

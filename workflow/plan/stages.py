@@ -72,8 +72,10 @@ def networks(
     settings = {"architecture": architecture, "fit": fit, "columns": data.columns | columns}
     return [
         Artifact(
-            *("train", f"{data.label}-{label}-seeds{seeds[0]}-{seeds[-1]}"),
-            *({**settings, "seeds": list(seeds)}, {"dataset": data}),
+            "train",
+            f"{data.label}-{label}-seeds{seeds[0]}-{seeds[-1]}",
+            {**settings, "seeds": list(seeds)},
+            {"dataset": data},
             cost=cost,
         )
         for seeds in batches

@@ -63,8 +63,19 @@ def ascend_row_space(
         contrast = (w2[rivals] - w2[true]) * (z[rows] + lifted > 0)[:, None]
         pulls = (contrast.reshape(-1, hidden) @ basis).reshape(len(true), classes - 1, -1)
         c, a, stalled[:, rows] = climb(
-            *(z[rows], lifted, length, labels[rows], w2, b2, pulls, basis, lift),
-            *(radii, ascent.steps, float(ascent.step_size), floor),
+            z[rows],
+            lifted,
+            length,
+            labels[rows],
+            w2,
+            b2,
+            pulls,
+            basis,
+            lift,
+            radii,
+            ascent.steps,
+            float(ascent.step_size),
+            floor,
         )
         for b, eps in enumerate(radii):
             land(np.matmul(c[b], w1, out=points[b, rows]), start, a[b], clean[rows], eps)

@@ -3,7 +3,7 @@
 from numpy.typing import NDArray
 
 from codim.attacks.gradient import Backend, perturb
-from codim.geometry.norms import NormLike
+from codim.geometry.norms import NormLike, as_norm
 from codim.trial import Trial
 
 
@@ -18,10 +18,16 @@ def gradient_sweep(
     backend: Backend = "codim",
 ) -> dict[str, NDArray]:
     """`attack` is fgsm, bim or pgd. Returns `points` (budgets, n, ...) and `stalled` (budgets, n)."""
-    if attack == "fgsm":  # the longest step, projected, serves every budget with one gradient
-        steps, step_size = 1, budgets[-1]
+    if attack == "fgsm":
+        # The longest step, projected, serves every budget with one gradient, unless a box bends it.
+        bent = as_norm(norm) == 2 and trial.dataset.bounds is not None
+        steps, step_size = 1, None if bent else budgets[-1]
     found = perturb(
-        *(trial.model, trial.x, trial.y, budgets, norm),
+        trial.model,
+        trial.x,
+        trial.y,
+        budgets,
+        norm,
         steps=steps,
         step_size=step_size,
         bounds=trial.dataset.bounds,

@@ -36,7 +36,11 @@ class AutogradLearner:
             self.optimizer = torch.optim.SGD(parameters, self.rate, weight_decay=recipe.weight_decay, fused=True)
             return
         self.optimizer = torch.optim.Adam(
-            *(parameters, self.rate, ADAM_BETAS, ADAM_EPSILON, recipe.weight_decay),
+            parameters,
+            self.rate,
+            ADAM_BETAS,
+            ADAM_EPSILON,
+            recipe.weight_decay,
             fused=True,
             capturable=device.type == "cuda",
         )

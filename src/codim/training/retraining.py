@@ -29,13 +29,11 @@ def retrain(
 ) -> Iterator[dict[str, Any]]:
     """Train `model`, and yield the facts of each state of it that is worth keeping: here, the last."""
     losses = train(
-        *(
-            model,
-            dataset.x_train,
-            dataset.y_train,
-            Recipe(**recipe),
-            Adversary(**adversary) if adversary else None,
-        ),
+        model,
+        dataset.x_train,
+        dataset.y_train,
+        Recipe(**recipe),
+        Adversary(**adversary) if adversary else None,
         bounds=dataset.bounds,
         seed=seed,
         checkpoint=checkpoint,
