@@ -40,9 +40,13 @@ class SmallestFound:
             safe = torch.where((self.distance < before)[:, None], safe, middle)
 
     def probe(self, others: Tensor, rng: np.random.Generator, tries: int = 8) -> None:
-        """Gradient-free: head for random points of `others` (m, d), where a flat region cannot stop it."""
-        for _ in range(tries):
-            self.offer(others[rng.integers(len(others), size=len(self.x))])
+        """Gradient-free: head for points of `others` (m, d) that get another label. Flat regions can't stop it."""
+        labels = self.logits(others).argmax(1)
+        for label in self.y.unique():
+            rivals = others[labels != label]
+            for _ in range(tries if len(rivals) else 0):
+                chosen = rivals[rng.integers(len(rivals), size=len(self.x))]
+                self.offer(chosen.where((self.y == label)[:, None], self.witness))
         self.bisect()
 
     def linearize(self, steps: int = 12) -> None:

@@ -124,6 +124,7 @@ CLAIMS = [
         tables=("fig19",),
         measure=partial(_pgd_lags, backend="codim"),
         aspect="conclusion",
+        caveat="A random start leaves some lag even in a straight gradient field, hence the threshold.",
     ),
     Claim(
         id="sections-drift",

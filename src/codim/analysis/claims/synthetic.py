@@ -202,7 +202,7 @@ CLAIMS = [
         band=above(0),
         tables=("fig11",),
         measure=_gain_fades,
-        caveat="At low codimension there is little left to gain.",
+        caveat="A loss at high codimension meets this criterion too.",
     ),
     Claim(
         id="cover-nn-better",
