@@ -21,7 +21,8 @@ Work = Callable[[], object]
 
 def report(task: str, ours: Work, peers: dict[str, Work], floor: Work | None = None) -> None:
     """`floor` is the model's bare forward and backward passes, which no autograd attack can do without."""
-    ours()
+    for work in (ours, *peers.values()):  # whoever goes first pays for the allocator's growth
+        work()
     mine, times = _quickest(ours), {name: _quickest(work) for name, work in peers.items()}
     peer = min(times, key=times.__getitem__)
     passes = f"{_quickest(floor) / mine:.0%}" if floor else ""
@@ -30,7 +31,7 @@ def report(task: str, ours: Work, peers: dict[str, Work], floor: Work | None = N
 
 def _quickest(work: Work) -> float:
     first = seconds(work)
-    return first if first > 1 else min(first, seconds(work, 2 if first > 0.05 else 10))
+    return min(first, seconds(work, 1 if first > 0.5 else 3 if first > 0.05 else 10))
 
 
 def attack(name: str, label: str, model: nn.Module, shape: tuple[int, ...], norm: float = 2) -> None:
