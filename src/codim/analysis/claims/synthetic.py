@@ -143,7 +143,7 @@ CLAIMS = [
         source="Appendix E",
         claim="The network can represent a nearly perfect robust boundary on Planes.",
         paper="more than capable",
-        quantity="Certified accuracy at ε = 0.8 after training against `pgd`",
+        quantity="Certified accuracy at ε = 0.8 after training against “pgd”",
         band=above(0.9),
         tables=("adversaries",),
         measure=partial(_at, 0.8, adversary="pgd", kind="certified"),
