@@ -1,4 +1,4 @@
-"""codim: `snakemake figures/fig10.pdf --cores 8`. docs/figures.md lists the targets."""
+# codim: `snakemake figures/fig10.pdf --cores 8`. docs/figures.md lists the targets.
 
 import os
 
@@ -26,9 +26,9 @@ include: "workflow/rules/studies.smk"
 include: "workflow/rules/prune.smk"
 
 
+# Every figure, the verdicts and the report.
 rule all:
-    """Every figure, the verdicts and the report."""
+    default_target: True
     input:
         catalogue.page.path,
-    default_target: True
     localrule: True
