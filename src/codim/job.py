@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -55,5 +56,6 @@ def current_job() -> Iterator[Job]:
         yield job
     except UserError as error:
         sys.exit(f"Error: {error}")
-    logger.info("wrote %s, in %.1f core-seconds", job.output, time.process_time())
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
+    logger.info("wrote %s, in %.1f core-seconds and %d MB", job.output, time.process_time(), peak_mb)
     gc.freeze()
