@@ -4,11 +4,12 @@ import ast
 import hashlib
 import json
 import re
-import sys
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
+
+from codim.imports import Module, closure, file_of, module_in, read_module
 
 # These cannot change a number, so editing them invalidates nothing.
 PLUMBING = re.compile(r"codim\.(config|errors|job|progress|store|training\.checkpoint)\b")
@@ -30,68 +31,70 @@ def code_digest(script: Path, modules: frozenset[str]) -> str:
     """Covers the script, the modules, and all that they import from codim, their own packages or the working folder."""
     packages = {"codim"} | {module.partition(".")[0] for module in modules}
 
-    def followed(package: str) -> bool:
-        local = Path(f"{package}.py").exists() or Path(package, "__init__.py").exists()
-        return package in packages or (local and len(packages) > 1)
+    def find(name: str) -> Module | None:
+        package = name.partition(".")[0]
+        followed = package in packages or (len(packages) > 1 and _is_local(package))
+        return _module(name) if followed else None
 
-    own, imported = _read(script, "")
-    digests, pending = {"": own}, [*modules, *imported]
-    while pending:
-        module = pending.pop()
-        if module in digests or PLUMBING.match(module) or not followed(module.partition(".")[0]):
-            continue
-        if (source := _source_of(module)) is not None:
-            package = module if source.stem == "__init__" else module.rpartition(".")[0]
-            digests[module], imported = _read(source, package)
-            pending += imported
-    return digest_of(digests)
+    own = _script(script)
+    found = {"": own} | closure([*modules, *own.imports], find)
+    return digest_of({name: _meaning_digest(module) for name, module in found.items()})
+
+
+_script = cache(read_module)
 
 
 @cache
-def _source_of(module: str) -> Path | None:
-    """Found without importing anything, since that could load torch."""
-    folders, origin = sys.path, None
-    for name in module.split("."):
-        if (spec := PathFinder.find_spec(name, folders)) is None:
-            return None
-        folders, origin = list(spec.submodule_search_locations or []), spec.origin
-    return Path(origin) if origin and origin.endswith(".py") else None
+def _is_local(package: str) -> bool:
+    return file_of(Path(), package) is not None
 
 
 @cache
-def _read(source: Path, package: str) -> tuple[str, list[str]]:
-    """The digest of a file's code without its comments, docstrings and layout, and the names it imports."""
+def _module(name: str) -> Module | None:
+    if PLUMBING.match(name):
+        return None
+    return next(filter(None, (module_in(folder, name) for folder in _homes(name.partition(".")[0]))), None)
+
+
+@cache
+def _homes(package: str) -> list[Path]:
+    """The folders that Python would import `package` from. Importing it to ask could load torch."""
+    spec = PathFinder.find_spec(package)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return [Path(place).parent for place in places if place]
+
+
+@cache
+def _meaning_digest(module: Module) -> str:
+    """The digest of a module's code without its comments, docstrings and layout."""
     tokens: list[str] = []
-    imported: list[str] = []
-    pending: list[Any] = [ast.parse(source.read_bytes())]
+    pending: list[Any] = [module.tree]
     # `ast.dump` and `ast.unparse` differ between Python versions, which add empty fields and f-string pieces.
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.Constant):
+        kind = type(node)
+        if kind is ast.Name:  # the commonest node; the general case gives the same tokens
+            tokens += "Name(id)", repr(node.id)
+        elif kind is ast.Constant:
             tokens.append(repr(node.value))
-        elif isinstance(node, list):
+        elif kind is list:
             tokens.append(f"[{len(node)}]")
             pending += node
         elif isinstance(node, ast.AST):
-            imported += _prepare(node, package)
-            filled = {name: value for name, value in ast.iter_fields(node) if name != "ctx" and value not in (None, [])}
-            tokens.append(f"{type(node).__name__}({','.join(filled)})")
-            pending += filled.values()
+            _drop_inert(node)
+            filled = []
+            for name in node._fields:
+                if name != "ctx" and (value := getattr(node, name, None)) is not None and value != []:
+                    filled.append(name)
+                    pending.append(value)
+            tokens.append(f"{kind.__name__}({','.join(filled)})")
         else:
             tokens.append(repr(node))
-    return digest_of(tokens), imported
+    return digest_of(tokens)
 
 
-def _prepare(node: ast.AST, package: str) -> list[str]:
-    """Drop from `node` what has no effect, and return the names that it imports."""
-    if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        parents = [package.rsplit(".", node.level - 1)[0]] if node.level else []
-        base = ".".join(parents + ([node.module] if node.module else []))
-        return [base, *(f"{base}.{alias.name}" for alias in node.names)]
+def _drop_inert(node: ast.AST) -> None:
     if isinstance(node, ast.JoinedStr):
         node.values = [part for part in node.values if getattr(part, "value", None) != ""]
     elif isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False):
         node.body = node.body[1:]
-    return []

@@ -1,14 +1,14 @@
-"""Find a study's files and fingerprint their contents, without importing or parsing any of them."""
+"""Find a study's files and fingerprint their contents, without importing or loading any of them."""
 
-import ast
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from codim.config.study import Study
 from codim.errors import UserError
+from codim.imports import Module, closure, file_of, module_in
 from codim.study.idx_folder import idx_files
 
 LARGEST_FILE_BYTES = 4 * 10**9
@@ -77,40 +77,13 @@ def _model_source(model: str) -> Source:
     if module.endswith(".py"):
         file = Path(module).expanduser().absolute()
         own_folder, folders, module = file.parent, [file.parent], file.stem
-    folder = next((each for each in folders if _file_of(each, module)), None)
+    folder = next((each for each in folders if file_of(each, module)), None)
     if folder is None:
         raise UserError(f"the model's module {module} is neither in {own_folder} nor installed")
     package = "" if folder == own_folder else module.partition(".")[0]
-    return Source(f"{folder}/{module}:{function}", _fingerprint(_closure(folder, module, package), function))
 
+    def find(name: str) -> Module | None:  # of an installed module, only its own package counts
+        return module_in(folder, name) if package in ("", name.partition(".")[0]) else None
 
-def _file_of(folder: Path, module: str) -> Path | None:
-    stem = folder.joinpath(*module.split("."))
-    return next((file for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()), None)
-
-
-def _closure(folder: Path, module: str, package: str) -> list[Path]:
-    """The module's file and those that it imports from `folder`; only from `package`, if one is named."""
-    found: dict[str, Path] = {}
-    pending = [module]
-    while pending:
-        name = pending.pop()
-        if name and name not in found and package in ("", name.partition(".")[0]):
-            pending.append(name.rpartition(".")[0])
-            if file := _file_of(folder, name):
-                found[name] = file
-                pending += _imports(file, file.parent.relative_to(folder).parts)
-    return [found[name] for name in sorted(found)]
-
-
-def _imports(file: Path, package: tuple[str, ...]) -> Iterator[str]:
-    try:
-        tree = ast.parse(file.read_bytes())
-    except SyntaxError as error:
-        raise UserError(f"{file} is not valid Python: {error}") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) + 1 - node.level] if node.level else ()
-            yield from (".".join(filter(None, (*parents, node.module, each.name))) for each in node.names)
+    files = [each.file for each in closure([module], find, parents=True).values()]
+    return Source(f"{folder}/{module}:{function}", _fingerprint(files, function))
