@@ -13,7 +13,7 @@ from plan import boundaries, checks, mnist, report, spheres, studies, synthetic,
 from plan.artifact import FOLDERS, Artifact, Published
 
 EXPERIMENTS = (theory, synthetic, boundaries, mnist, checks, spheres)
-_CACHED = re.compile(r"(?P<name>.+-[0-9a-f]{12})\.(h5|h5\.partial|seed\d+\.checkpoint(\.partial)?)")
+_CACHED = re.compile(r"(?P<name>.+-[0-9a-f]{12})\.(h5|h5\.partial|seed\d+\.checkpoint(\.epoch\d+)?(\.partial)?)")
 
 
 class Catalogue:

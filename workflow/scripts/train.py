@@ -6,6 +6,7 @@ from codim import store
 from codim.job import current_job
 from codim.progress import Progress
 from codim.runtime import seeded_torch, select_device
+from codim.training.checkpoint import remove_checkpoint
 from codim.trial import write_network
 
 with current_job() as job:
@@ -24,4 +25,4 @@ with current_job() as job:
                 write_network(group, model, {"seed": seed, **facts})
             progress.advance()
     for checkpoint in checkpoints.values():
-        checkpoint.unlink(missing_ok=True)
+        remove_checkpoint(checkpoint)

@@ -1,10 +1,13 @@
 """Save a training run between epochs, and take it up again."""
 
+import glob
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from codim import store
 from codim.errors import UserError
@@ -24,19 +27,72 @@ class Checkpoint:
         """Load the last save, if there is one, and return the losses of the epochs that it had done."""
         if self.path is None or not self.path.exists():
             return []
-        with store.open_file(self.path, "checkpoint") as file:
-            if file.attrs["run"] != self.run:
-                raise UserError(f"{self.path} belongs to a run with other settings: name another file.")
-            for name, tensor in self.state.items():
-                tensor.copy_(torch.from_numpy(file[name][...]))
-            logger.info("resuming after epoch %d", len(file["losses"]))
-            return list(file["losses"][...].tolist())
+        losses = _read(self.path, self.state, self.run)
+        logger.info("resuming after epoch %d", len(losses))
+        return losses
 
     def save(self, losses: list[float]) -> None:
         if self.path is None or time.monotonic() - self.saved_at < SAVE_INTERVAL:
             return
-        with store.create(self.path, "checkpoint", {}) as file:
-            file.attrs["run"] = self.run
-            store.write_arrays(file, {name: tensor.cpu().numpy() for name, tensor in self.state.items()})
-            file["losses"] = losses
+        _write(self.path, self.state, self.run, losses)
         self.saved_at = time.monotonic()
+
+
+class Snapshots:
+    """The model after each of `epochs`, kept beside `checkpoint` so that a resumed run can show it again.
+
+    Each has its own file, written once: in the checkpoint, they would be written again at every save.
+    """
+
+    def __init__(self, checkpoint: Path | None, model: nn.Module, epochs: Iterable[int], run: str) -> None:
+        self.model, self.run = model, run
+        self.paths: dict[int, Path] = {}
+        self.resumed_after = 0
+        if checkpoint is None:
+            return
+        self.paths = {epoch: Path(f"{checkpoint}.epoch{epoch}") for epoch in epochs}
+        if checkpoint.exists():
+            with store.open_file(checkpoint, "checkpoint") as file:
+                self.resumed_after = len(file["losses"])
+        for epoch, path in self.paths.items():
+            if epoch <= self.resumed_after and not path.exists():
+                raise UserError(f"{checkpoint} cannot be resumed without {path.name}. Delete it and run again.")
+
+    @contextmanager
+    def at(self, epoch: int) -> Iterator[None]:
+        """Within the block, the model is as `epoch` left it, even if the run resumed from a later one."""
+        state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+        if epoch > self.resumed_after:
+            if epoch in self.paths:
+                _write(self.paths[epoch], state, self.run, [])
+            yield
+            return
+        latest = {name: tensor.clone() for name, tensor in state.items()}
+        _read(self.paths[epoch], state, self.run)
+        self.model.eval()
+        yield
+        for name, tensor in state.items():
+            tensor.copy_(latest[name])
+
+
+def remove_checkpoint(path: Path) -> None:
+    """Its snapshots go after it, so that an interruption leaves no checkpoint without them."""
+    path.unlink(missing_ok=True)
+    for snapshot in path.parent.glob(f"{glob.escape(path.name)}.epoch*"):
+        snapshot.unlink()
+
+
+def _read(path: Path, state: dict[str, Tensor], run: str) -> list[float]:
+    with store.open_file(path, "checkpoint") as file:
+        if file.attrs["run"] != run:
+            raise UserError(f"{path} belongs to a run with other settings: name another file.")
+        for name, tensor in state.items():
+            tensor.copy_(torch.from_numpy(file[name][...]))
+        return list(file["losses"][...].tolist())
+
+
+def _write(path: Path, state: dict[str, Tensor], run: str, losses: list[float]) -> None:
+    with store.create(path, "checkpoint", {}) as file:
+        file.attrs["run"] = run
+        store.write_arrays(file, {name: tensor.cpu().numpy() for name, tensor in state.items()})
+        file["losses"] = losses

@@ -12,6 +12,7 @@ from torch.optim.swa_utils import update_bn
 from codim.attacks.balls import Scalar
 from codim.datasets.dataset import Dataset
 from codim.models.spheres import QuadraticNetwork
+from codim.training.checkpoint import Snapshots
 from codim.training.loop import epochs
 from codim.training.recipe import Recipe
 from codim.training.sphere_stream import BLOCK_POINTS, EPOCH_POINTS, SphereStream
@@ -38,7 +39,7 @@ def train_online(
     """Train with Adam, and yield the model's facts after each number of points in `snapshots`.
 
     Training ends at the last of them, or at the first where a quadratic network is provably perfect.
-    `checkpoint` is unused: a resumed run could not give the snapshots that came before it.
+    With a `checkpoint` file, an interrupted run gives its earlier snapshots again, and goes on as it would have.
     """
     if any(points <= 0 or points % EPOCH_POINTS for points in snapshots):
         raise ValueError(f"snapshots must be positive multiples of {EPOCH_POINTS}, not {snapshots}")
@@ -48,20 +49,24 @@ def train_online(
     stream = SphereStream(dataset.x_test.shape[1], outer_radius, device, training_set, seed)
     recipe = Recipe(learning_rate=learning_rate, epochs=max(snapshots) // EPOCH_POINTS, batch_size=batch_size)
     normalised = any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules())
-    for epoch, loss in enumerate(epochs(model, stream, recipe, loss=sigmoid_cross_entropy, seed=seed), 1):
+    run = repr((recipe, outer_radius, training_set, seed))
+    kept = Snapshots(checkpoint, model, [points // EPOCH_POINTS for points in snapshots], run)
+    losses = epochs(model, stream, recipe, loss=sigmoid_cross_entropy, seed=seed, checkpoint=checkpoint)
+    for epoch, loss in enumerate(losses, 1):
         points = epoch * EPOCH_POINTS
         facts = {"suffix": f"-{points}", "training_points": points, "loss": loss, "statistics": ""}
         if not math.isfinite(loss):
             yield facts | {"status": "diverged", "final": True}
         elif points in snapshots:
-            perfect = isinstance(model, QuadraticNetwork) and not model.axes_out_of_range(outer_radius)
-            facts |= {"status": "ok", "final": perfect or epoch == recipe.epochs}
-            if normalised:
-                if facts["final"]:
-                    yield facts | {"suffix": f"-{points}-running", "statistics": "running"}
-                recompute_statistics(model, stream, np.random.default_rng([seed, epoch, 1]))
-                facts["statistics"] = "recomputed"
-            yield facts
+            with kept.at(epoch):
+                perfect = isinstance(model, QuadraticNetwork) and not model.axes_out_of_range(outer_radius)
+                facts |= {"status": "ok", "final": perfect or epoch == recipe.epochs}
+                if normalised:
+                    if facts["final"]:
+                        yield facts | {"suffix": f"-{points}-running", "statistics": "running"}
+                    recompute_statistics(model, stream, np.random.default_rng([seed, epoch, 1]))
+                    facts["statistics"] = "recomputed"
+                yield facts
             if perfect:
                 return
 
