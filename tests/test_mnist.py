@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+from project import Project
 
 import codim
 from codim.errors import UserError
@@ -40,6 +41,13 @@ def test_the_first_good_mirror_is_used(mirrors, tiny_mnist):
     data = codim.read_mnist(mirrors=mirrors, checksums=tiny_mnist[1])
     assert (data.x_train.shape, data.x_train.dtype, data.x_train.max()) == ((300, 1, 28, 28), np.float32, 1)
     np.testing.assert_array_equal(data.x_test[:, 0, :, 10].argmax(1), 4 + 2 * data.y_test)
+
+
+@pytest.mark.slow
+def test_bad_mirrors_leave_nothing_cached(mirrors, tiny_mnist, tmp_path):
+    project = Project(tmp_path, {"figures": ["fig13"], "mnist": {"mirrors": mirrors[:-1], "checksums": tiny_mnist[1]}})
+    assert "CODIM_MNIST_DIR" in project.run("datasets", "--cores", 1, succeeds=False)
+    assert not list(tmp_path.glob("data/datasets/*"))
 
 
 def test_bad_mirrors_give_the_manual_route(mirrors, tiny_mnist):

@@ -155,6 +155,59 @@ def test_an_interrupted_run_finishes_with_the_same_results(built, tmp_path, stag
 
 
 @pytest.mark.slow
+def test_a_kill_while_the_page_is_written_leaves_no_page(project):
+    command, page = ("--cores", 1, "--config", "figures=[fig10]"), project.folder / "figures/report.html"
+    project.run(*command)
+    whole = page.read_bytes()
+    page.unlink()
+    # The write takes a millisecond, so the run kills itself there. Storage code is in no digest.
+    written = "        yield partial\n"
+    killed = f"{written}        os.truncate(partial, 500), os.killpg(0, 9)\n"
+    project.edit("src/codim/store.py", written, killed)
+    project.run(*command, succeeds=False, start_new_session=True)
+    assert not page.exists()
+    assert project.read("figures/.report.html.partial") == whole[:500]
+    project.edit("src/codim/store.py", killed, written)
+    project.run("--unlock")
+    assert "2 of 2 steps" in project.run(*command)
+    assert page.read_bytes() == whole
+    assert not list(project.folder.rglob("*.partial"))
+
+
+@pytest.mark.slow
+def test_another_scale_and_back_recomputes_no_model(project):
+    def models():
+        return {path: path.stat().st_mtime_ns for path in project.folder.glob("data/models/*")}
+
+    smoke, first = ("figures/smoke/fig10.pdf", "--configfile", "config/smoke.yaml"), models()
+    project.run(*smoke, "--cores", 1)
+    assert first.items() < models().items()
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.planned(FIGURE) == project.planned(*smoke) == {}
+
+
+@pytest.mark.slow
+def test_another_training_setting_and_back_recomputes_no_model(project):
+    first = project.read("figures/fig10.csv")
+    assert "rule train:" in project.run(FIGURE, "--cores", 1, "--config", "training={epochs: 1}")
+    assert project.read("figures/fig10.csv") != first
+    shutil.rmtree(project.folder / ".snakemake")
+    assert "1 of 1 steps" in project.run(FIGURE, "--cores", 1)
+    assert project.read("figures/fig10.csv") == first
+
+
+@pytest.mark.slow
+def test_tables_are_the_same_on_one_core_and_on_two(tmp_path):
+    """With two batches, jobs run side by side and end in either order."""
+    tables = []
+    for cores in (1, 2):
+        project = Project(tmp_path / str(cores), TINY | {"seeds_per_job": 1})
+        project.run(FIGURE, "--cores", cores)
+        tables.append(project.read("figures/fig10.csv"))
+    assert tables[0] == tables[1]
+
+
+@pytest.mark.slow
 def test_a_retraining_is_the_same_in_any_batch(built, tmp_path):
     project = Project(tmp_path / "split", TINY | {"retrainings": 3, "seeds_per_job": 1}, built.folder)
     project.run("models", "--cores", 2, "--config", "figures=[fig10]")
