@@ -1,10 +1,15 @@
 """The cluster profiles give the tables that a local run gives."""
 
 import os
+import re
 import shutil
+import signal
+import time
 
+import numpy as np
+import pandas as pd
 import pytest
-from project import Project
+from project import TINY, Project
 
 pytestmark = pytest.mark.slow
 
@@ -18,21 +23,56 @@ def test_the_smoke_dag_on_slurm(tmp_path, tiny_mnist):
     """The compute nodes must see pytest's temporary folder: set `--basetemp` on a real cluster."""
     pytest.importorskip("snakemake_executor_plugin_slurm")
     config = {"mnist": {"folder": str(tiny_mnist[0]), "checksums": tiny_mnist[1], "mirrors": []}, "device": "cpu"}
+    labels = np.arange(60) % 2
+    points = np.random.default_rng(0).normal(size=(60, 3)) + 4 * labels[:, None]
+    pd.DataFrame(points, columns=list("abc")).assign(kind=labels).to_csv(tmp_path / "my data.csv", index=False)
+    config["studies"] = {"tiny": {"data": str(tmp_path / "my data.csv"), "label": "kind", "points": 10}}
     local, cluster = Project(tmp_path / "local", config), Project(tmp_path / "cluster", config)
-    smoke = "--configfile", "config/smoke.yaml"
+    smoke = "all", "studies", "--configfile", "config/smoke.yaml"
     polling = "--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", 2
-    output = cluster.run("--profile", "profiles/slurm", *polling, *smoke)
-    assert "has been submitted with SLURM jobid" in output
-    local.run("--cores", 2, *smoke)
+    # At this scale every job is short, and each submission costs two starts of Snakemake.
+    bundles = "--group-components", "short_train=30", "short_score=30", "score=30"
+    output = cluster.run(*smoke, "--profile", "profiles/slurm", *polling, *bundles)
+    assert 0 < output.count("has been submitted with SLURM jobid") < 20
+    assert cluster.read("figures/studies/tiny/summary.txt")
+    local.run(*smoke, "--cores", 2)
     assert len(tables(local)) > 30
     assert tables(cluster) == tables(local)
 
 
+def with_qsub(folder, action):
+    """An environment whose `qsub` records its arguments, and then does `action`."""
+    (folder / "qsub").write_text(f'#!/bin/bash\necho "$*" >> submitted.txt\n{action} > /dev/null 2>&1\necho 1\n')
+    (folder / "qsub").chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("profile", ["slurm", "cluster"])
+def test_short_jobs_are_bundled_and_the_others_are_not(tmp_path, profile):
+    pytest.importorskip(f"snakemake_executor_plugin_{profile.replace('cluster', 'cluster_generic')}")
+    project = Project(tmp_path, TINY | {"seeds_per_job": 1, "figures": ["fig10"]})
+    for device, bundles in (("cpu", 1), ("cuda", 0)):
+        plan = project.run("models", "--dry-run", "--profile", f"profiles/{profile}", "--config", f"device={device}")
+        assert len(re.findall("rule train:", plan)) == 2
+        assert plan.count("Group job short_train") == bundles
+
+
+def test_gpu_jobs_do_not_wait_for_each_other(tmp_path):
+    project = Project(tmp_path, TINY | {"seeds_per_job": 1, "figures": ["fig10"], "device": "cuda"})
+    (submitted := tmp_path / "submitted.txt").touch()
+    never_runs = with_qsub(tmp_path, "true")
+    process = project.start("models", "--profile", "profiles/cluster", env=never_runs, start_new_session=True)
+    deadline = time.monotonic() + 60
+    while submitted.read_text().count("ngpus=1") < 2 and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.1)
+    os.killpg(process.pid, signal.SIGKILL)
+    output = process.communicate()[0]
+    assert submitted.read_text().count("ngpus=1") == 2, output
+
+
 def test_the_generic_profile_with_a_stand_in_for_qsub(tmp_path):
-    local, cluster, qsub = Project(tmp_path / "local"), Project(tmp_path / "cluster"), tmp_path / "qsub"
-    qsub.write_text('#!/bin/bash\necho "$*" >> submitted.txt\nbash "${@: -1}" > /dev/null 2>&1\necho 1\n')
-    qsub.chmod(0o755)
-    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    local, cluster = Project(tmp_path / "local"), Project(tmp_path / "cluster")
+    path = with_qsub(tmp_path, 'bash "${@: -1}"')
     cluster.run("figures/fig10.pdf", "--profile", "profiles/cluster", "--seconds-between-status-checks", 1, env=path)
     local.run("figures/fig10.pdf", "--cores", 1)
     assert tables(cluster) == tables(local) != {}

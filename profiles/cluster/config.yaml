@@ -5,14 +5,20 @@ cluster-generic-submit-cmd: >-
   -l select=1:ncpus={threads}:mem={resources.mem_mb}mb:ngpus={resources.gpu}
   -l walltime=$(({resources.runtime} * 60))
 cluster-generic-cancel-cmd: qdel
-default-resources:
-  gpu: 0
 jobs: 50
 local-cores: 2
 retries: 2 # each retry asks for more memory and time
 latency-wait: 60
 keep-going: true
-groups:
-  attack: score
-  attack_large: score
-  evaluate: score
+# Most jobs are shorter than a wait in the queue, so they go in bundles, which run `slots` of them at a time.
+group-components:
+  short_train: 6
+  short_score: 6
+resources:
+  slots: 2
+set-resource-scopes:
+  slots: local
+  gpu: local # one for each submission, and not one for all
+default-resources:
+  slots: 1
+  gpu: 0

@@ -5,11 +5,17 @@ local-cores: 2
 retries: 2 # each retry asks for more memory and time
 latency-wait: 60
 keep-going: true
-# An attack and its evaluation share one submission, which also frees the large temporary file at once.
-groups:
-  attack: score
-  attack_large: score
-  evaluate: score
-# default-resources:
-#   slurm_account: my-account
-#   slurm_partition: my-partition
+slurm-init-seconds-before-status-checks: 10
+# Most jobs are shorter than a wait in the queue, so they go in bundles, which run `slots` of them at a time.
+group-components:
+  short_train: 6
+  short_score: 6
+resources:
+  slots: 2
+set-resource-scopes:
+  slots: local
+  gpu: local # one for each submission, and not one for all
+default-resources:
+  slots: 1
+  # slurm_account: my-account
+  # slurm_partition: my-partition

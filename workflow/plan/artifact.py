@@ -18,6 +18,7 @@ FOLDERS = {
     "attack": "adversarial",
     "evaluate": "evaluations",
 }
+_SHORT_MINUTES = 60
 
 Call = dict[str, Any]
 
@@ -63,6 +64,12 @@ class Artifact:
         return bool(self.hints.get("temporary"))
 
     @cached_property
+    def short(self) -> bool:
+        """Whether a cluster may run it in a bundle. No bundle waits for a long attack, so none waits for itself."""
+        cheap = self.cost.device == "cpu" and self.cost.threads == 1 and self.cost.minutes <= _SHORT_MINUTES
+        return cheap and all(made.short for made in self.inputs.values() if made.stage == "attack")
+
+    @cached_property
     def name(self) -> str:
         return f"{self.label}-{self.digest}"
 
@@ -80,12 +87,16 @@ class Artifact:
         for made in self.inputs.values():
             yield from made.lineage()
 
-    def __str__(self) -> str:
+    @cached_property
+    def description(self) -> str:
         """The job, as its script reads it (`codim.job`)."""
         inputs = {name: made.path for name, made in self.inputs.items()}
         hints = {"device": self.cost.device, "digest": self.digest, **self.hints}
         settings = _with_sources_by("place", self.settings)
         return json.dumps({"output": self.path, "inputs": inputs, "settings": settings, "hints": hints})
+
+    def __str__(self) -> str:
+        return self.description
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,8 @@ rule attack:
         "logs/attack/{name}.log",
     benchmark:
         "logs/attack/{name}.tsv"
+    group:
+        ATTACK.group
     conda:
         ENVIRONMENT
     threads: ATTACK.threads

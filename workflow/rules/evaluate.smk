@@ -10,6 +10,8 @@ rule evaluate:
         "logs/evaluate/{name}.tsv"
     # Going first frees each temporary file of examples before the next is made.
     priority: 1
+    group:
+        EVALUATE.group
     conda:
         ENVIRONMENT
     threads: EVALUATE.threads

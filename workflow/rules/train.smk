@@ -8,6 +8,8 @@ rule train:
         "logs/train/{name}.log",
     benchmark:
         "logs/train/{name}.tsv"
+    group:
+        TRAIN.group
     conda:
         ENVIRONMENT
     threads: TRAIN.threads
