@@ -59,9 +59,9 @@ def _module(name: str) -> Module | None:
 @cache
 def _homes(package: str) -> list[Path]:
     """The folders that Python would import `package` from. Importing it to ask could load torch."""
-    spec = PathFinder.find_spec(package)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return [Path(place).parent for place in places if place]
+    if (spec := PathFinder.find_spec(package)) is None:
+        return []
+    return [Path(place).parent for place in spec.submodule_search_locations or [str(spec.origin)]]
 
 
 @cache
