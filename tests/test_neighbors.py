@@ -15,7 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from codim.datasets.mnist import read_mnist
-from codim.geometry import neighbors
+from codim.geometry import neighbors, tree
 from codim.geometry.manifolds import Circles, Planes
 from codim.geometry.screen import Screen
 from codim.models.nearest_neighbor import NearestNeighbor
@@ -42,15 +42,21 @@ def decaying_cloud(count, seed, width=96):
     return np.random.default_rng(seed).standard_normal((count, width)) * 0.8 ** np.arange(width)
 
 
-def test_cancellation():
-    points = np.repeat(np.float32([[1e4, 0], [1e4 + 1, 0]]), 13, axis=0)
-    distances, indices = unlabelled(points).neighbors(np.float32([[1e4 + 0.75, 0]]))
-    assert (distances.item(), indices.item()) == (0.25, 13)
+@pytest.mark.parametrize("width", [1, 16], ids=["tree", "screen"])
+def test_cancellation(width):
+    points = np.repeat(np.float32([[1e4], [1e4 + 1]]), 13, axis=0).repeat(width, axis=1)
+    distances, indices = unlabelled(points).neighbors(np.full((1, width), 1e4 + 0.75, np.float32))
+    assert (distances.item(), indices.item()) == (0.25 * width**0.5, 13)
+
+
+def test_a_tree_of_uneven_depth_with_repeats_and_adjacent_floats():
+    points = np.concatenate([0.5 ** np.arange(300), np.full(40, 3.0), np.full(40, np.nextafter(3, 4))])[:, None]
+    assert_matches_brute_force(points, np.concatenate([points[::7], -points[::50]]), 45)
 
 
 def test_cancellation_that_centring_cannot_remove():
     rng = np.random.default_rng(0)
-    cloud = rng.random((340, 5)) + rng.choice([-1e6, 1e6], (340, 1))
+    cloud = rng.random((340, 8)) + rng.choice([-1e6, 1e6], (340, 1))
     assert_matches_brute_force(cloud[:300], cloud[300:], 3)
 
 
@@ -60,18 +66,22 @@ def test_lowest_index_wins_a_tie(points):
 
 
 @pytest.mark.parametrize(("rows", "threads"), [(1, 1), (7, 2), (1000, 2)])
-def test_ties_ignore_blocks_and_threads(monkeypatch, rows, threads):
+@pytest.mark.parametrize(("width", "values"), [(3, 5), (9, 2)], ids=["tree", "screen"])
+def test_ties_ignore_blocks_and_threads(monkeypatch, rows, threads, width, values):
+    monkeypatch.setattr(tree, "_BLOCK_ROWS", rows)
     monkeypatch.setattr(neighbors, "BLOCK_ROWS", rows)
     monkeypatch.setattr(neighbors, "CACHED_SCORES", 0)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     rng = np.random.default_rng(0)
     with threadpool_limits(threads):
-        assert_matches_brute_force(rng.integers(0, 5, (700, 3)) * 2, rng.integers(0, 10, (90, 3)), 6)
+        assert_matches_brute_force(
+            rng.integers(0, values, (700, width)) * 2, rng.integers(0, 2 * values, (90, width)), 6
+        )
         assert all(pool["num_threads"] == threads for pool in threadpool_info() if pool["user_api"] == "blas")
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
-@given(st.data(), st.integers(1, 70), st.integers(1, 4), st.sampled_from([0, 2**20]), st.integers(-100, 100))
+@given(st.data(), st.integers(1, 70), st.integers(1, 6), st.sampled_from([0, 2**20]), st.integers(-100, 100))
 def test_small_lattices_at_any_scale(data, count, width, offset, exponent):
     cloud = data.draw(arrays(np.int64, (count + 5, width), elements=st.integers(-3, 3)))
     cloud = (cloud + offset) * 2.0**exponent
@@ -82,8 +92,8 @@ def test_small_lattices_at_any_scale(data, count, width, offset, exponent):
 @pytest.mark.parametrize("k", [1, 10])
 def test_agrees_with_scikit_learn_near_and_far_from_the_principal_subspace(noisy_share, k):
     rng = np.random.default_rng(2)
-    points, queries = decaying_cloud(3000, 0) + 0.1 * rng.random((3000, 96)), decaying_cloud(400, 1)
-    queries[rng.random(400) < noisy_share, 48:] += rng.normal(0, 50, 48)
+    points, queries = decaying_cloud(3000, 0) + 0.1 * rng.random((3000, 96)), decaying_cloud(800, 1)
+    queries[rng.random(800) < noisy_share, 48:] += rng.normal(0, 50, 48)
     expected = NearestNeighbors(n_neighbors=k).fit(points).kneighbors(queries)
     distances, indices = unlabelled(points).neighbors(queries, k)
     np.testing.assert_array_equal(indices, expected[1])

@@ -5,7 +5,9 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
+from skdim.id import MLE, TwoNN
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from torch import nn
 
 import codim
@@ -17,7 +19,7 @@ NOISE = 1e-4  # a coordinate; well below the gaps between neighbours
 
 
 @pytest.mark.parametrize("norm", METRICS)
-@pytest.mark.parametrize("width", [3, 50])
+@pytest.mark.parametrize("width", [3, 50, 130])
 def test_separation_and_cover_match_brute_force(norm, width):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1700, width)).astype(np.float32), rng.choice(["a", "b", "c"], 1700)
@@ -28,6 +30,42 @@ def test_separation_and_cover_match_brute_force(norm, width):
     for own in (True, False):
         allowed = np.where((y[:50, None] == y[50:]) == own, distances[:50, 50:], np.inf)
         assert codim.class_distances(x[50:], y[50:], x[:50], y[:50], norm, own=own) == pytest.approx(allowed.min(1))
+    assert codim.cover_radius(x[400:], x[:400], norm) == pytest.approx(distances[:400, 400:].min(1).max(), rel=1e-12)
+    assert codim.reach(x, y, norm) == pytest.approx(min(expected.values()), rel=1e-12)
+
+
+@pytest.mark.parametrize("norm", METRICS)
+def test_the_lowest_rows_stand_for_equally_close_pairs(norm):
+    x, y = codim.Planes(40).grid(1.0)
+    distances = cdist(x[y == 0], x[y == 1], METRICS[norm])
+    first, second = np.unravel_index(distances.argmin(), distances.shape)
+    assert codim.class_separation(x, y, norm).rows.tolist() == [[first, len(distances) + second]]
+
+
+def test_conflicting_duplicates_match_a_sort():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(9, size=(900, 3)), rng.integers(2, size=900)
+    copies = [np.flatnonzero((x == point).all(1)).tolist() for point in np.unique(x, axis=0)]
+    expected = sorted(rows for rows in copies if len(set(y[rows])) > 1)
+    assert [rows.tolist() for rows in codim.conflicting_duplicates(x, y)] == expected
+    assert codim.conflicting_duplicates(x, x[:, 0]) == []
+
+
+def test_dimensions_match_scikit_dimension():
+    x = np.random.default_rng(0).normal(size=(300, 6))
+    found = codim.intrinsic_dimension(np.tile(x, 2))
+    assert found.mle.value == pytest.approx(MLE().fit(x, n_neighbors=20).dimension_)
+    assert found.two_nn.value == pytest.approx(TwoNN().fit(x).dimension_)
+
+
+@pytest.mark.parametrize("width", [5, 40])
+def test_angles_match_principal_components(width):
+    x, vectors = np.random.default_rng(0).normal(size=(2, 60, width))
+    x[:, 0] = 7
+    patches = x[np.argsort(cdist(x[:4], x))[:, :20]]
+    along = [np.linalg.norm(PCA(2).fit(patch).components_ @ v) for patch, v in zip(patches, vectors, strict=False)]
+    expected = np.degrees(np.arcsin(along / np.linalg.norm(vectors[:4], axis=1)))
+    assert codim.normal_angles(x, np.zeros(60), x[:4], np.zeros(4), vectors[:4], 2) == pytest.approx(expected)
 
 
 def test_a_point_under_two_labels_has_reach_zero_and_its_rows_named():

@@ -33,15 +33,18 @@ def neighbor_attack(
     start, labels = checked_points(torch.nn.Identity(), x, y, bounds)
     point = start.cpu().flatten(1).clone()
     ball, search = Ball(point, eps, as_norm(norm), bounds), nn.search
+    varying, constants = torch.from_numpy(np.flatnonzero(search.varies)), point.new_zeros(search.width)
+    constants[~search.varies] = torch.from_numpy(search.constants).to(point)
     for _ in range(steps if eps and len(point) else 0):
         rows = search.nearest(point, min(k, search.count))
         true = nn.labels[rows] == labels.cpu().numpy()[:, None]
         group_size = np.where(true, true.sum(1, keepdims=True), (~true).sum(1, keepdims=True))
         weights = torch.from_numpy(np.where(true, -1, 1) / group_size).to(point)
         used, places = np.unique(rows, return_inverse=True)
-        samples = torch.from_numpy(search.points_at(used)).to(point)
-        pull = embedding_bag(torch.from_numpy(places), samples, mode="sum", per_sample_weights=weights)
-        pull -= weights.sum(1, keepdim=True) * point
+        samples, total = torch.from_numpy(search.points[used]).to(point), weights.sum(1, keepdim=True)
+        pull = total * constants
+        pull[:, varying] = embedding_bag(torch.from_numpy(places), samples, mode="sum", per_sample_weights=weights)
+        pull -= total * point
         point = ball.project(point + min(1, 2.5 / steps) * eps * steepest(pull, ball.norm))
     return point.reshape(start.shape).numpy()
 

@@ -9,25 +9,34 @@ from itertools import combinations
 import numpy as np
 from contourpy import contour_generator
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial import KDTree
 
 from codim.geometry.hypotheses import as_exponent, check_positive, check_whole
-from codim.geometry.neighbors import NeighborSearch
+from codim.geometry.neighbors import suits_tree
 from codim.geometry.norms import NormLike
 from codim.geometry.points import as_labels, as_points
+from codim.geometry.separation import class_separation, searcher, without_constants
 
 Window = tuple[float, float, float, float]  # left, right, bottom, top
 
-_TREE_DIMENSIONS = 16  # above this, a k-d tree prunes too little to beat matrix products
+_OWN_NORMS = 2, np.inf  # SciPy searches under the others
+_THINNING, _SUSPECTS = 16, 32
 _BISECTIONS = 45
 
 
 def distance_to(samples: ArrayLike, norm: NormLike = 2) -> Callable[[ArrayLike], NDArray]:
     """A function from queries (m, d) to their distances (m,) from the nearest of `samples` (n, d)."""
     p, points = as_exponent(norm), _some_points(samples, "samples")
-    if p == 2 and points.shape[1] > _TREE_DIMENSIONS:
-        search = NeighborSearch(points)
-        return lambda queries: search.neighbors(queries)[0][:, 0]
+    if p in _OWN_NORMS:
+        search = searcher(points, p)
+
+        def distances(queries: ArrayLike) -> NDArray:
+            checked = as_points(queries, "queries", points.shape[1])
+            rows = np.arange(len(checked))
+            return search(checked, rows, rows)[0] if len(rows) else np.empty(0)
+
+        return distances
+    from scipy.spatial import KDTree
+
     tree = KDTree(points)
     return lambda queries: tree.query(as_points(queries, "queries", points.shape[1]), p=p)[0]
 
@@ -37,7 +46,18 @@ def cover_radius(samples: ArrayLike, manifold: ArrayLike, norm: NormLike = 2) ->
 
     If those points are an η-cover of a continuous manifold, its own δ is at most η larger.
     """
-    return float(distance_to(samples, norm)(_some_points(manifold, "manifold")).max())
+    points = _some_points(samples, "samples")
+    points, queries = without_constants(
+        points, as_points(_some_points(manifold, "manifold"), "manifold", points.shape[1])
+    )
+    distance = distance_to(points, norm)
+    if suits_tree(*points.shape) or len(queries) <= _SUSPECTS:
+        return float(distance(queries).max())
+    # A few samples already bring most points nearer than the farthest one.
+    few = np.random.default_rng(0).integers(len(points), size=1 + len(points) // _THINNING)
+    ceilings = distance_to(points[few], norm)(queries)
+    floor = distance(queries[np.argsort(ceilings)[-_SUSPECTS:]]).max()
+    return float(distance(queries[ceilings > floor]).max(initial=floor))
 
 
 def reach(x: ArrayLike, y: ArrayLike, norm: NormLike = 2) -> float:
@@ -46,6 +66,8 @@ def reach(x: ArrayLike, y: ArrayLike, norm: NormLike = 2) -> float:
     In any norm this is half the distance between the closest two classes. A sample's reach is never below
     that of the manifolds it was drawn from.
     """
+    if as_exponent(norm) in _OWN_NORMS:
+        return float(class_separation(_some_points(x, "x"), y, as_exponent(norm)).reach[0])
     classes = _split(x, y)
     gaps = (distance_to(classes[i], norm)(np.concatenate(classes[:i])).min() for i in range(1, len(classes)))
     return float(min(gaps)) / 2

@@ -1,4 +1,4 @@
-"""Intrinsic dimension, by two of scikit-dimension's estimators on our own neighbour search."""
+"""Intrinsic dimension, by two estimators on neighbours' distances. They agree with scikit-dimension's."""
 
 from typing import Any, NamedTuple
 
@@ -32,10 +32,8 @@ def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 20
 
     `neighbors` should stay within a cluster. Repeated rows count once, since a distance of 0 breaks both estimators.
     """
-    from skdim.id import MLE, TwoNN  # takes over a second to import
-
     points = as_points(x, "x")
-    distinct = np.unique(first_copies(points))
+    distinct = np.flatnonzero(first_copies(points) == np.arange(len(points)))
     if len(distinct) < FEWEST_POINTS:
         unknown = Estimate(np.nan, np.nan, np.nan)
         return Dimension(unknown, unknown, len(distinct))
@@ -43,19 +41,23 @@ def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 20
     queries = points[np.random.default_rng(seed).permutation(distinct)[:sample]]
     distances = search.neighbors(queries, 1 + min(neighbors, len(distinct) // 2))[0][:, 1:]
 
-    def mle(part: NDArray) -> float:
-        # With distances given, the other arguments only have to pass its checks.
-        fitted = MLE(K=1).fit(part, precomputed_knn_arrays=(part, None), n_neighbors=1)
-        return float(fitted.dimension_)
-
-    def two_nn(part: NDArray) -> float:
-        on_a_grid = np.mean(part[:, 1] <= part[:, 0] * (1 + 1e-4)) > 0.5
-        return np.nan if on_a_grid else float(TwoNN(dist=True).fit(part[:, :2]).dimension_)
-
     estimates = []
-    for estimator in (mle, two_nn):
-        with np.errstate(divide="ignore"):
+    for estimator in (_mle, _two_nn):
+        with np.errstate(divide="ignore", invalid="ignore"):
             values = np.array([estimator(part) for part in (distances, *np.array_split(distances, _PARTS))])
         values = np.minimum(values, search.varies.sum())
         estimates.append(Estimate(float(values[0]), float(values.min()), float(values.max())))
     return Dimension(estimates[0], estimates[1], len(queries))
+
+
+def _mle(distances: NDArray) -> float:
+    """The harmonic mean of the points' estimates, from rising `distances` (n, k)."""
+    return float((distances.shape[1] - 1) / np.log(distances[:, -1:] / distances).sum(1).mean())
+
+
+def _two_nn(distances: NDArray) -> float:
+    """The ratios of the first two distances are Pareto, with the dimension as exponent. The top tenth is left out."""
+    if np.mean(distances[:, 1] <= distances[:, 0] * (1 + 1e-4)) > 0.5:  # as on a grid
+        return np.nan
+    logs = np.log(np.sort(distances[:, 1] / distances[:, 0])[: int(0.9 * len(distances))])
+    return float(logs @ -np.log(1 - np.arange(1, len(logs) + 1) / len(distances)) / (logs @ logs))

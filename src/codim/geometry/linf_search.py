@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from codim.geometry.blocks import for_each_block
 
-_SCREENED_COLUMNS, _TILE = 32, 512
+_SCREENED_COLUMNS, _TILE, _STRIDE = 64, 512, 32
+_TOGETHER = 4  # Columns. One at a time compiles to masked stores, which are eight times slower on AMD.
 
 
 def closest_by_group(queries: NDArray, groups: NDArray, points: NDArray) -> tuple[NDArray, NDArray]:
@@ -31,27 +32,54 @@ def closest_by_group(queries: NDArray, groups: NDArray, points: NDArray) -> tupl
     return distances, indices
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@njit(cache=True, nogil=True)
 def _scan(
     queries: NDArray, groups: NDArray, points: NDArray, screen: NDArray, distances: NDArray, indices: NDArray
 ) -> None:
+    """Gaps in the points' own precision rule pairs out, since rounding keeps their order. The rest get float64."""
     least = np.full(len(queries), np.inf)
-    floors = np.empty(_TILE, points.dtype)
+    floors, rounded = np.empty(_TILE, points.dtype), np.empty(1, points.dtype)
     for first in range(0, len(points), _TILE):
         count = min(_TILE, len(points) - first)
         for row in range(len(queries)):
-            query, limit = queries[row], least[groups[row]]
+            rounded[0] = limit = least[groups[row]]
             floors[:] = 0
-            for column in range(len(screen)):
-                values, value = screen[column, first : first + count], query[column]
+            for start in range(0, len(screen), _TOGETHER):
                 for index in range(count):
-                    floors[index] = max(floors[index], abs(values[index] - value))
+                    floor = floors[index]
+                    for offset in range(_TOGETHER):
+                        column = np.uint64(min(start + offset, len(screen) - 1))
+                        gap = abs(screen[column, np.uint64(first + index)] - queries[row, column])
+                        floor = gap if gap > floor else floor
+                    floors[index] = floor
             for index in range(count):
-                gap, column = floors[index], len(screen)
-                while gap < limit and column < len(query):
-                    gap = max(gap, abs(points[first + index, column] - query[column]))
-                    column += 1
-                if gap < limit:
-                    limit = distances[row] = gap
-                    indices[row] = first + index
+                if floors[index] <= rounded[0] and _rest_within(queries, row, points, first + index, rounded[0]):
+                    distance = _distance(queries, row, points, first + index, limit)
+                    if distance < limit:
+                        rounded[0] = limit = distances[row] = distance
+                        indices[row] = first + index
             least[groups[row]] = limit
+
+
+@njit(cache=True, nogil=True)
+def _rest_within(queries: NDArray, row: int, points: NDArray, index: int, ceiling: float) -> bool:
+    """Looks at the unscreened columns in whole strides, which vectorise."""
+    for start in range(_SCREENED_COLUMNS, points.shape[1] - _STRIDE + 1, _STRIDE):
+        beyond = False
+        for offset in range(_STRIDE):
+            column = np.uint64(start + offset)
+            beyond |= abs(points[index, column] - queries[row, column]) > ceiling
+        if beyond:
+            return False
+    return True
+
+
+@njit(cache=True, nogil=True)
+def _distance(queries: NDArray, row: int, points: NDArray, index: int, limit: float) -> float:
+    """Exact, unless it is at least `limit`."""
+    distance = 0.0
+    for column in range(points.shape[1]):
+        distance = max(distance, abs(np.float64(points[index, column]) - np.float64(queries[row, column])))
+        if distance >= limit:
+            break
+    return distance

@@ -39,6 +39,24 @@ def as_points(x: Any, name: str, width: int | None = None) -> NDArray:
     return points
 
 
+def varying_columns(*parts: NDArray) -> NDArray:
+    """Which columns (d,) hold more than one value in all `parts` (n, d), of which the first has a row."""
+    first, varies = parts[0][0], np.zeros(parts[0].shape[1], bool)
+    size = 1 + 2**18 // max(1, len(first))
+    for part in parts:
+        varies |= (part[-1:] != first).any(axis=0)
+        for start in range(0, len(part), size):
+            if varies.all():
+                return varies
+            varies |= (part[start : start + size] != first).any(axis=0)
+    return varies
+
+
+def kept_columns(points: NDArray, kept: NDArray) -> NDArray:
+    """The columns of `points` (n, d) that `kept` (d,) marks, in C order. It may share their memory."""
+    return np.ascontiguousarray(points) if kept.all() else points.compress(kept, axis=1)
+
+
 def as_labels(y: Any, name: str, count: int) -> NDArray:
     """`y` as one label (count,) per point, of whatever type it has."""
     y = as_array(y)

@@ -15,7 +15,7 @@ def _squared_distance(queries: NDArray, row: int, points: NDArray, index: int) -
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
+def insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
     """Keep a row's best few in order of (squared distance, index): this is the tie rule."""
     last = place = squares.shape[1] - 1
     while place >= 0 and (square, index) < (squares[row, place], indices[row, place]):
@@ -30,10 +30,17 @@ def _lane_minima(scores: NDArray, row: int, minima: NDArray) -> None:
     """minima[lane] = min(scores[row, lane::lanes]). Strided lanes make this an elementwise SIMD loop."""
     lanes, count = len(minima), scores.shape[1]
     minima[:] = np.inf
-    for start in range(0, count, lanes):
-        for lane in range(min(lanes, count - start)):
-            score = scores[row, np.uint64(start + lane)]  # Unsigned: no check for a negative index.
-            minima[lane] = score if score < minima[lane] else minima[lane]
+    last = count // lanes - 1
+    # One run at a time would compile to masked stores, which are several times slower on AMD.
+    for run in range(0, last + 1, 4):
+        for lane in range(lanes):
+            least = minima[lane]
+            for offset in range(4):
+                score = scores[row, np.uint64(min(run + offset, last) * lanes + lane)]  # Unsigned: never wraps.
+                least = score if score < least else least
+            minima[lane] = least
+    for lane in range(count % lanes):
+        minima[lane] = min(minima[lane], scores[row, np.uint64(count - count % lanes + lane)])
 
 
 @njit(cache=True, nogil=True)
@@ -58,12 +65,12 @@ def scan(
         seed_scores[:] = np.inf
         for lane in range(lanes):
             if minima[lane] < seed_scores[0, seeds - 1]:
-                _insert(seed_scores, seed_lanes, 0, float(minima[lane]), lane)
+                insert(seed_scores, seed_lanes, 0, float(minima[lane]), lane)
         for seed in range(seeds):
             index = seed_lanes[0, seed]
             while scores[row, index] != seed_scores[0, seed]:
                 index += lanes
-            _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+            insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
             scores[row, index] = np.nan  # Fails every later comparison, so it is measured once.
 
         limit = squares[row, k - 1] / unit**2 - shifts[row]
@@ -78,6 +85,6 @@ def scan(
             if minima[lane] <= limit:
                 for index in range(lane, count, lanes):
                     if scores[row, index] <= limit:
-                        _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+                        insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
                         limit = squares[row, k - 1] / unit**2 - shifts[row]
     return squares, indices

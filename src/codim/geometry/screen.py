@@ -74,7 +74,8 @@ class Screen:
         return rows @ self._table.T, squares, np.where(too_far, np.inf, margin)
 
     def _centred(self, x: NDArray) -> NDArray:
-        centred = x - self._centre
+        centred = x.astype(float)  # Quicker than subtracting across precisions.
+        centred -= self._centre
         centred *= 1 / self.unit
         return centred
 

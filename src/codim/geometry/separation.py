@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.neighbors import NeighborSearch
+from codim.geometry.neighbors import NeighborSearch, suits_tree
 from codim.geometry.norms import NormLike, as_norm
-from codim.geometry.points import as_labels, as_points
+from codim.geometry.points import as_labels, as_points, kept_columns, varying_columns
 
 _QUERY_ROWS = 16_384  # bounds the copies that a search makes
 
@@ -27,13 +27,15 @@ def class_separation(x: Any, y: Any, norm: NormLike = 2) -> Separation:
     labels, numbers = np.unique(as_labels(y, "y", len(points)), return_inverse=True)
     if len(labels) < 2:
         raise ValueError("y must hold at least two classes")
+    (points,) = without_constants(points)
     by_class = np.argsort(numbers, kind="stable")
     pairs, gaps = [], []
     for number in range(1, len(labels)):
         members, earlier = np.flatnonzero(numbers == number), by_class[numbers[by_class] < number]
-        distances, nearest = _search(points[members], norm)(points, earlier, numbers[earlier])
-        ranked = np.lexsort((distances, numbers[earlier]))
-        closest = ranked[np.searchsorted(numbers[earlier], np.arange(number))]
+        distances, nearest = searcher(points[members], norm)(points, earlier, numbers[earlier])
+        starts = np.searchsorted(numbers[earlier], np.arange(number))
+        least = np.flatnonzero(distances == np.minimum.reduceat(distances, starts)[numbers[earlier]])
+        closest = least[np.searchsorted(least, starts)]
         pairs.append(np.column_stack([earlier[closest], members[nearest[closest]]]))
         gaps.append(distances[closest])
     rows, reach = np.concatenate(pairs), np.concatenate(gaps) / 2
@@ -50,42 +52,54 @@ def class_distances(x_train: Any, y_train: Any, x: Any, y: Any, norm: NormLike =
     points = as_points(x, "x", samples.shape[1])
     sample_labels, labels = as_labels(y_train, "y_train", len(samples)), as_labels(y, "y", len(points))
     least = np.full(len(points), np.inf)
+    if len(samples):
+        samples, points = without_constants(samples, points)
     for label in np.unique(sample_labels):
         if len(rows := np.flatnonzero((labels == label) == own)):
-            distances, _ = _search(samples[sample_labels == label], norm)(points, rows, rows)
+            distances, _ = searcher(samples[sample_labels == label], norm)(points, rows, rows)
             least[rows] = np.minimum(least[rows], distances)
     return least
 
 
 def first_copies(x: Any) -> NDArray:
     """For each row of `x` (n, ...), the first row (n,) with the same values."""
-    points = as_points(x, "x")
-    firsts, candidates = np.arange(len(points)), dict[int, list[int]]()
-    for row, point in enumerate(points):
-        alike = candidates.setdefault(hash((point + 0).tobytes()), [])  # adding 0 turns −0 into 0
-        firsts[row] = next((other for other in alike if (points[other] == point).all()), row)
-        if firsts[row] == row:
-            alike.append(row)
-    return firsts
+    from codim.geometry.copies import first_rows  # Numba is slow to import
+
+    return first_rows(np.ascontiguousarray(as_points(x, "x")))
 
 
 def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
     """The rows of each point of `x` (n, ...) that has more than one label in `y` (n,)."""
     firsts = first_copies(x)
     labels = as_labels(y, "y", len(firsts))
-    return [np.flatnonzero(firsts == first) for first in np.unique(firsts[labels != labels[firsts]])]
+    rows = np.flatnonzero(np.isin(firsts, firsts[labels != labels[firsts]]))
+    rows = rows[np.argsort(firsts[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(firsts[rows] == rows)[1:]) if len(rows) else []
 
 
-def _search(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
-    """A function of (points, rows, groups), which finds at least each group's row nearest to `targets`."""
-    index = NeighborSearch(targets) if as_norm(norm) == 2 else None
+def without_constants(*parts: NDArray) -> list[NDArray]:
+    """The `parts` (n, d) less the columns that add nothing to any distance among them. One column always stays."""
+    kept = varying_columns(*parts)
+    kept[:1] |= not kept.any()
+    return [kept_columns(part, kept) for part in parts]
+
+
+def searcher(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
+    """A function of (points, rows, rising groups), which finds at least each group's row nearest to `targets`."""
+    from codim.geometry.linf_search import closest_by_group  # Numba is slow to import
+    from codim.geometry.tree import Tree
+
+    norm = as_norm(norm)
+    tree = Tree(targets) if suits_tree(*targets.shape) else None
+    index = NeighborSearch(targets) if norm == 2 and tree is None else None
 
     def search_block(queries: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:
+        if tree is not None:
+            gaps, nearest = tree.search(queries, 1, norm, groups)
+            return np.sqrt(gaps[:, 0]) if norm == 2 else gaps[:, 0], nearest[:, 0]
         if index is not None:
             distances, nearest = index.neighbors(queries)
             return distances[:, 0], nearest[:, 0]
-        from codim.geometry.linf_search import closest_by_group  # Numba is slow to import
-
         return closest_by_group(queries, groups, targets)
 
     def search(points: NDArray, rows: NDArray, groups: NDArray) -> tuple[NDArray, NDArray]:

@@ -9,6 +9,8 @@ from codim.geometry.hypotheses import check_whole
 from codim.geometry.neighbors import NeighborSearch
 from codim.geometry.points import as_array, as_labels, as_points
 
+_PATCH_VALUES = 2**17  # in one batch, so that it stays in the cache
+
 
 def normal_angles(x_train: Any, y_train: Any, x: Any, y: Any, vectors: Any, dimension: int) -> NDArray:
     """The angles in degrees between `vectors` and the normal spaces at `x` (n, ...) with labels `y` (n,).
@@ -21,23 +23,31 @@ def normal_angles(x_train: Any, y_train: Any, x: Any, y: Any, vectors: Any, dime
     samples, vectors = as_points(x_train, "x_train"), as_array(vectors)
     points = as_points(x, "x", samples.shape[1])
     sample_labels, labels = as_labels(y_train, "y_train", len(samples)), as_labels(y, "y", len(points))
-    stack = vectors.reshape(-1, *points.shape).astype(float)
+    stack = vectors.reshape(-1, *points.shape)
     along = np.full(stack.shape[:2], np.nan)
     for label in np.unique(labels):
         members, rows = samples[sample_labels == label], np.flatnonzero(labels == label)
         if len(members) <= dimension:
             continue
-        count = min(len(members), max(20, 3 * dimension))
-        for row, nearest in zip(rows, NeighborSearch(members).nearest(points[rows], count), strict=True):
-            along[:, row] = np.linalg.norm(stack[:, row] @ _main_directions(members[nearest], dimension), axis=1)
+        search = NeighborSearch(members)  # its constant columns have no part in a tangent
+        nearest = search.nearest(points[rows], min(len(members), max(20, 3 * dimension)))
+        size = 1 + _PATCH_VALUES // (nearest.shape[1] * max(nearest.shape[1], search.points.shape[1]))
+        for first in range(0, len(rows), size):
+            block = slice(first, first + size)
+            moves = stack[:, rows[block]].compress(search.varies, axis=2).transpose(1, 2, 0)
+            along[:, rows[block]] = _tangent_lengths(search.points[nearest[block]], moves, dimension).T
     with np.errstate(invalid="ignore"):
-        angles = np.degrees(np.arcsin(np.minimum(along / np.linalg.norm(stack, axis=2), 1)))
+        lengths = np.sqrt(np.einsum("mnd,mnd->mn", stack, stack, dtype=float))
+        angles = np.degrees(np.arcsin(np.minimum(along / lengths, 1)))
     return angles if vectors.ndim > as_array(x).ndim else angles[0]
 
 
-def _main_directions(patch: NDArray, count: int) -> NDArray:
-    """At most `count` orthonormal columns (d, count), through the patch's small Gram matrix."""
-    centred = patch - patch.mean(0, dtype=float)
-    variances, mixtures = np.linalg.eigh(centred @ centred.T)
-    kept = np.flatnonzero(variances > 1e-10 * variances[-1])[-count:]
-    return centred.T @ mixtures[:, kept] / np.sqrt(variances[kept])
+def _tangent_lengths(patches: NDArray, moves: NDArray, count: int) -> NDArray:
+    """The lengths (n, m) of `moves` (n, d, m) along at most `count` main directions of `patches` (n, k, d)."""
+    centred = patches - patches.mean(1, dtype=float, keepdims=True)
+    wide = centred.shape[2] > centred.shape[1]  # the smaller of the two Gram matrices will do
+    variances, axes = np.linalg.eigh(centred @ centred.mT if wide else centred.mT @ centred)
+    variances, axes = variances[:, -count:, None], axes[:, :, -count:].mT
+    kept = variances > 1e-10 * variances[:, -1:]
+    parts = axes @ (centred @ moves) / np.sqrt(np.where(kept, variances, 1)) if wide else axes @ moves
+    return np.linalg.norm(parts * kept, axis=1)
