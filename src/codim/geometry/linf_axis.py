@@ -10,10 +10,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from codim.geometry.blocks import for_each_block
 from codim.geometry.hypotheses import check_radii, check_whole
 from codim.geometry.points import as_points
 
 _MOST_STEPS = 5000
+_BLOCK_VALUES = 2**14  # a step's dozen temporaries then stay in the cache
 _TOLERANCE = 1e-12  # on a step's gain, relative to the outer radius
 
 
@@ -41,8 +43,17 @@ def distance_to_linf_axis(x: ArrayLike, radii: tuple[float, float] = (1.0, 3.0),
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     if not np.allclose(lengths, radii[0], rtol=1e-4, atol=0):
         raise ValueError(f"x must lie on the inner sphere, of radius {radii[0]}")
-    # Λ∞ is unchanged by flipping and permuting coordinates, and no step disturbs this order.
-    outward = -np.sort(-np.abs(points), axis=1) / lengths
+    distances = np.empty(len(points))
+
+    def work(rows: slice) -> None:
+        # Λ∞ is unchanged by flipping and permuting coordinates, and no step disturbs this order.
+        distances[rows] = _distances(-np.sort(-np.abs(points[rows]), axis=1) / lengths[rows], radii, radial=radial)
+
+    for_each_block(work, len(points), 1 + _BLOCK_VALUES // points.shape[1])
+    return distances
+
+
+def _distances(outward: NDArray, radii: tuple[float, float], *, radial: bool) -> NDArray:
     start = radii[0] * outward
     along_radius = _descend(start, outward, radii, turn=False)
     if radial:

@@ -43,8 +43,13 @@ class Manifold(ABC):
 
     def normal_space(self, point: ArrayLike) -> NDArray:
         """An orthonormal basis (codim, d) of the normal space at one point (d,)."""
-        projector = self.normal_part(point, np.eye(self.ambient_dimension))
-        return np.linalg.eigh(projector).eigenvectors[:, -self.codim :].T
+        # Tangents lie in the first k + 1 coordinates, which leaves one normal there. Later axes are the others.
+        basis = np.eye(self.codim, self.ambient_dimension, self.dimension)
+        leading = np.arange(np.shape(point)[-1]) <= self.dimension
+        guesses = np.stack([np.multiply(point, leading), leading])
+        normal = max(self.normal_part(point, guesses), key=lambda vector: float(vector @ vector))
+        basis[0] = normal / np.linalg.norm(normal)
+        return basis
 
     def angle_to_normal_space(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
         """Angles (n,) in degrees, from 0 to 90 (section 8.2). A zero vector has none: NaN."""
@@ -56,7 +61,7 @@ class Manifold(ABC):
     def _embed(self, first: NDArray, second: NDArray) -> Labelled:
         """Pad the two classes' leading coordinates with zeros."""
         x = np.zeros((len(first) + len(second), self.ambient_dimension), np.float32)
-        x[:, : first.shape[1]] = np.concatenate([first, second])
+        x[: len(first), : first.shape[1]], x[len(first) :, : first.shape[1]] = first, second
         return x, np.repeat([0, 1], [len(first), len(second)])
 
 
@@ -76,8 +81,11 @@ class Spheres(Manifold):
 
     def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
         directions = np.random.default_rng(seed).standard_normal((2, per_class, self.dimension + 1))
-        directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
-        return self._embed(self.radii[0] * directions[0], self.radii[1] * directions[1])
+        for rows, radius in zip(directions, self.radii, strict=True):
+            for block in np.array_split(rows, 1 + rows.size // 2**16):  # each stays in the cache
+                block /= np.linalg.norm(block, axis=-1, keepdims=True)
+                block *= radius
+        return self._embed(*directions)
 
     def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
         spanned = np.arange(self.ambient_dimension) <= self.dimension
