@@ -6,8 +6,9 @@ import pytest
 
 import codim
 from codim.errors import UserError
-from codim.study import rows
+from codim.study import rows, table
 from codim.study.intake import stratified_split
+from codim.study.plain_lines import LABEL, read_plain_lines
 
 X = np.random.default_rng(0).normal(size=(24, 3)).round(3)
 Y = np.array(["cat", "<b>$x$", "dog"] * 8)
@@ -190,6 +191,32 @@ def test_a_fault_in_arrays_is_named(tmp_path, arrays, message):
         codim.read_data(tmp_path / "data.npz")
 
 
+@pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", '"{:+.6G}"', " {:.3e}"])
+def test_plain_numbers_are_rounded_as_python_rounds_them(spelling):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=3000) * 10.0 ** rng.choice([*range(-70, 9), *range(30, 70)], 3000)
+    cells = [spelling.format(value) for value in values.tolist()] + ["9007199254740993", "-0", "5.", ".5"]
+    found, labels, rest = read_plain_lines("".join(f"{c},é\r\n" for c in cells), np.array([0, LABEL]), ",", ".")
+    assert (set(labels), rest) == ({"é"}, "")
+    assert found.tobytes() == np.array([float(cell.strip('"')) for cell in cells]).tobytes()
+
+
+@pytest.mark.parametrize("line", [".,a", "1e,a", "1e999,a", "9" * 20 + ",a", '1,"a""b"', '1,"a', "1,a,", "1", ""])
+def test_other_lines_are_left_to_the_careful_reader(line):
+    found, labels, rest = read_plain_lines(f"2,b\n{line}\n3,c", np.array([0, LABEL]), ",", ".")
+    assert (found.tolist(), labels, rest) == ([[2]], ["b"], f"{line}\n3,c")
+
+
+@pytest.mark.parametrize("size", [1, 50])
+def test_lines_keep_their_numbers_across_chunks(read, monkeypatch, size):
+    monkeypatch.setattr(table, "_TITLE_LINES", 2)
+    monkeypatch.setattr(table, "_CHUNK_CHARACTERS", size)
+    assert_clean(read("\r\n".join(LINES)))
+    found = read("\n".join([*LINES[:9], "", *LINES[9:]]))
+    assert_clean(found)
+    assert set(found[1].places) == {f"line {line}" for line in range(2, 27) if line != 10}
+
+
 def test_too_much_is_refused_before_it_is_read(tmp_path, read, monkeypatch):
     with h5py.File(tmp_path / "huge.h5", "w") as file:
         file.create_dataset("x", (10**7, 10**4), "f4")
@@ -197,5 +224,5 @@ def test_too_much_is_refused_before_it_is_read(tmp_path, read, monkeypatch):
     with pytest.raises(UserError, match=r"10,000,000 rows.*limits"):
         codim.read_data(tmp_path / "huge.h5")
     monkeypatch.setattr(rows, "MOST_ROWS", 10)
-    with pytest.raises(UserError, match="at least 11 rows"):
+    with pytest.raises(UserError, match="at least 24 rows"):
         read(CLEAN)

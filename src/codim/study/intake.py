@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import h5py
@@ -86,14 +87,14 @@ def read_data(
     if parts[1:]:
         parts[1] = _as_test_rows(*parts)
     names, y = encode_labels(parts, classes)
-    places, notes = ([each for rows in parts for each in getattr(rows, key)] for key in ("places", "notes"))
+    places, notes = (list(chain(*(getattr(rows, key) for rows in parts))) for key in ("places", "notes"))
     in_test = np.arange(len(y)) >= len(parts[0].x) if parts[1:] else stratified_split(y, seed)
     if not in_test.any():
         raise UserError(f"{data} has too few rows to split: each class needs at least two.")
     check_size(parts[0].path, (len(y), *parts[0].x.shape[1:]))
     order, count = np.argsort(in_test, kind="stable"), int((~in_test).sum())
-    description = Description(names, [places[row] for row in order], parts[0].columns, notes, not parts[1:])
-    x = np.concatenate([rows.x.reshape(len(rows.x), -1) for rows in parts])[order]
+    description = Description(names, [places[row] for row in order.tolist()], parts[0].columns, notes, not parts[1:])
+    x = (np.concatenate([rows.x for rows in parts]) if parts[1:] else parts[0].x.take(order, 0)).reshape(len(y), -1)
     own_shape = parts[0].x.shape[1:]
     parts.clear()
     x, description = _as_float32(x, count, divide_by, standardize, description)
@@ -110,8 +111,9 @@ def stratified_split(y: NDArray, seed: int = 0) -> NDArray[np.bool_]:
     """Which rows (n,) are for testing: a fifth of each class, or up to a third to have 500."""
     share = min(max(_TEST_SHARE, _WANTED_TEST_ROWS / len(y)), _LARGEST_TEST_SHARE)
     in_test, shuffled = np.zeros(len(y), bool), np.random.default_rng(seed).permutation(len(y))
+    labels = y[shuffled]
     for label in np.unique(y):
-        rows = shuffled[y[shuffled] == label]
+        rows = shuffled.compress(labels == label)
         in_test[rows[: min(math.ceil(share * len(rows)), len(rows) - 1)]] = True
     return in_test
 
@@ -139,14 +141,15 @@ def _as_float32(
     result, centre, spread = np.empty(x.shape, np.float32), np.zeros(x.shape[1]), np.ones(x.shape[1])
     for first in range(0, x.shape[1], 64):
         columns = slice(first, first + 64)
-        exact = x[:, columns].astype(float) / divide_by
+        # NumPy reduces a few long columns much faster if each is contiguous.
+        exact = np.divide(x[:, columns], divide_by, dtype=float, order="F" if x.shape[1] < 32 else "C")
         if standardize:
             training = exact[:training_rows]
             centre[columns] = training.mean(0)
             spread[columns] = np.where(np.ptp(training, axis=0) > 0, training.std(0), 1)
             exact = (exact - centre[columns]) / spread[columns]
-        result[:, columns] = exact.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
-        error, extent = np.abs(result[:, columns] - exact).max(0), np.ptp(exact, axis=0)
+        result[:, columns] = rounded = exact.clip(-_LARGEST_VALUE, _LARGEST_VALUE).astype(np.float32)
+        error, extent = np.abs(rounded - exact).max(0), np.ptp(exact, axis=0)
         if (blurred := (error > _LARGEST_ROUNDING * extent) & (extent > 0)).any():
             raise UserError(
                 f"column {description.column(first + int(blurred.argmax()))!r} does not fit the 32-bit "

@@ -22,15 +22,16 @@ def encode_labels(parts: list[Rows], classes: Sequence[str] | None) -> tuple[lis
     Unless `classes` lists them, they are sorted: by value if all are whole numbers, and otherwise as text.
     """
     written = [label for rows in parts for label in rows.labels]
-    whole = {label: _WHOLE.fullmatch(label) for label in {*written, *(classes or ())}}
+    tally = Counter(written)  # in order of first appearance
+    whole = {label: _WHOLE.fullmatch(label) for label in {*tally, *(classes or ())}}
     numeric = all(whole.values())
     plain = {label: str(int(match[1])) if numeric and match else label for label, match in whole.items()}
-    counts = Counter(plain[label] for label in written)
-    first = {}
-    for rows in parts:
-        for label, place in zip(rows.labels, rows.places, strict=True):
-            if plain[label] not in first:
-                first[plain[label]] = f"{rows.path}, {place}: the label {plain[label]!r}"
+    counts, first, row = Counter[str](), dict[str, str](), 0
+    for label, count in tally.items():
+        counts[plain[label]] += count
+        row = written.index(label, row)
+        rows, place = (parts[0], row) if row < len(parts[0].x) else (parts[1], row - len(parts[0].x))
+        first.setdefault(plain[label], f"{rows.path}, {rows.places[place]}: the label {plain[label]!r}")
     if len(counts) < 2:
         raise UserError(f"{parts[0].path} has a single class, {written[0]!r}. A study needs at least two.")
     if len(counts) > MOST_CLASSES:
@@ -46,13 +47,14 @@ def encode_labels(parts: list[Rows], classes: Sequence[str] | None) -> tuple[lis
         if len(set(names)) < len(names):
             raise UserError(f"--classes lists a class twice: {listed(names)}.")
     number = {name: index for index, name in enumerate(names)}
-    trained = {plain[label] for label in parts[0].labels}
+    trained = {plain[label] for label in set(parts[0].labels)}
     for label, where in first.items():
         if label not in number:
             raise UserError(f"{where} is not one of --classes.")
         if label not in trained:
             raise UserError(f"{where} is in the test rows, but in no training row.")
-    return names, np.array([number[plain[label]] for label in written])
+    codes = {label: number[plain[label]] for label in tally}
+    return names, np.fromiter(map(codes.__getitem__, written), np.int64, len(written))
 
 
 def _refuse_likely_slips(counts: Counter[str], first: dict[str, str]) -> None:

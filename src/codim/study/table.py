@@ -1,12 +1,13 @@
-"""Read a CSV or TSV file, a line at a time, so that every complaint can name its line."""
+"""Read a CSV or TSV file, so that every complaint can name its line."""
 
 import codecs
 import csv
+import io
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from shlex import quote
 from typing import TextIO
@@ -19,7 +20,7 @@ from codim.study.labels import MISSING
 from codim.study.rows import Rows, check_size, folded, listed
 
 _DELIMITERS = ",;\t|"
-_TITLE_LINES = 50
+_TITLE_LINES, _CHUNK_CHARACTERS = 50, 2**20
 _INDEX_NAME = re.compile(r"column 1|unnamed: \d+|#|(.*[ _.])?(id|index|row|no\.?|nr\.?)")
 _FEWEST_COUNTED_ROWS = 8  # a shorter run of whole numbers could be chance
 
@@ -50,17 +51,30 @@ def read_table(
 
 
 def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal: str) -> Rows:
+    from codim.study.plain_lines import IGNORED, LABEL, read_plain_lines  # Numba is slow to import
+
     head = list(islice(file, _TITLE_LINES))
     start, delimiter = _find_header(path, head, label)
-    records = _records(path, chain(head[start:], file), delimiter, start)
-    header = [cell.strip() for cell in next(records)[1]]
+    below = iter(head[start:])
+    header = [cell.strip() for cell in next(_records(path, below, delimiter, start))[1]]
+    unread = list(below)
+    above = len(head) - len(unread)
     while not header[-1]:  # spreadsheets pad their rows
         header.pop()
     names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
     target, features = _choose_columns(path, names, label, ignore)
     columns = [names[index] for index in features]
-    values, labels, places, empty = [], [], [], 0
-    for line, cells in records:
+    roles = np.full(len(names), IGNORED)
+    roles[features], roles[target] = np.arange(len(features)), LABEL
+    values, labels, rest, empty = [], [], "", 0
+    while not rest and (text := "".join([*unread, file.read(_CHUNK_CHARACTERS), file.readline()])):
+        plain_values, plain_labels, rest = read_plain_lines(text, roles, delimiter, decimal)
+        values.append(plain_values)
+        labels += plain_labels
+        unread.clear()
+        check_size(path, (len(labels), len(features)))
+    places = [f"line {line}" for line in range(above + 1, above + 1 + len(labels))]
+    for line, cells in _records(path, chain(io.StringIO(rest, newline=""), file), delimiter, above + len(labels)):
         if not any(map(str.strip, cells)):
             empty += 1
             continue
@@ -75,8 +89,8 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
         values.append(_numbers([cells[index] for index in features], columns, decimal, f"{path}, line {line}"))
         labels.append(cells[target].strip())
         places.append(f"line {line}")
-        check_size(path, (len(values), len(features)))
-    if not values:
+        check_size(path, (len(labels), len(features)))
+    if not labels:
         raise UserError(f"{path} has no rows under its header on line {start + 1}.")
     left_out = [names[index] for index in sorted(set(range(len(names))) - {target, *features})]
     notes = {
@@ -85,7 +99,7 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
         f"Columns left out, as asked: {listed(left_out)}.": left_out,
     }
     noted = [note for note, applies in notes.items() if applies]
-    return Rows(path, np.array(values), labels, places, columns, noted, left_out)
+    return Rows(path, np.vstack(values), labels, places, columns, noted, left_out)
 
 
 def _records(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
@@ -100,16 +114,21 @@ def _records(path: Path, lines: Iterator[str], delimiter: str, above: int) -> It
 
 def _find_header(path: Path, head: list[str], label: str) -> tuple[int, str]:
     """The index and the delimiter of the widest line that names the label's column."""
-    splits = {
-        (index, delimiter): [cell.strip() for cell in cells if cell.strip()]
-        for index, line in enumerate(head)
-        for delimiter in _DELIMITERS
-        if delimiter in line and len(line) < csv.field_size_limit() * line.count(delimiter)
-        for _, cells in _records(path, iter([line]), delimiter, index)
-    }
+
+    def split(wanted: str) -> dict[tuple[int, str], list[str]]:
+        return {
+            (index, delimiter): [cell.strip() for cell in cells if cell.strip()]
+            for index, line in enumerate(head)
+            if wanted in line.casefold().replace('"', "")
+            for delimiter in _DELIMITERS
+            if delimiter in line and len(line) < csv.field_size_limit() * line.count(delimiter)
+            for _, cells in _records(path, iter([line]), delimiter, index)
+        }
+
+    splits = split(folded(label).replace('"', "").partition(" ")[0])
     naming = [key for key, cells in splits.items() if cells[1:] and folded(label) in map(folded, cells)]
     if not naming:
-        widest = max(splits.values(), key=len, default=[])
+        widest = max(split("").values(), key=len, default=[])
         if "\0" in "".join(head):
             raise UserError(f"{path} holds NUL bytes. If it is a table, name its --encoding, such as utf-16-le.")
         shown = widest if len(widest) < 9 else [*widest[:4], "…", *widest[-3:]]
@@ -119,8 +138,8 @@ def _find_header(path: Path, head: list[str], label: str) -> tuple[int, str]:
             "Name the labels' column with --label; commas, semicolons, tabs or bars must part the columns."
         )
     best = max(naming, key=lambda key: len(splits[key]))
-    numbers = [_number(cell, ".") for cell in splits[best]]
-    if np.isfinite(numbers).all() and (np.diff(numbers) != 1).any():  # pandas numbers unnamed columns
+    numbers = list(takewhile(math.isfinite, (_number(cell, ".") for cell in splits[best])))
+    if len(numbers) == len(splits[best]) and (np.diff(numbers) != 1).any():  # pandas numbers unnamed columns
         raise UserError(f"{path}, line {best[0] + 1} holds data, not names: add a header line.")
     return best
 
@@ -130,7 +149,8 @@ def _choose_columns(path: Path, names: list[str], label: str, ignore: Sequence[s
     keys, unwanted = list(map(folded, names)), set(map(folded, ignore))
     if repeated := [key for key, count in Counter(keys).items() if count > 1 and key not in unwanted]:
         raise UserError(f"{path} has several columns called {listed(repeated)}: rename them.")
-    features = [index for index, key in enumerate(keys) if key != folded(label) and key not in unwanted]
+    excluded = {folded(label), *unwanted}
+    features = [index for index, key in enumerate(keys) if key not in excluded]
     if not features:
         raise UserError(f"{path} has no column of features.")
     return keys.index(folded(label)), features
@@ -174,8 +194,10 @@ def _refuse_row_numbers(rows: Rows, keep: Sequence[str]) -> None:
     """In a file sorted by class, row numbers would separate the classes all by themselves."""
     if len(rows.x) < _FEWEST_COUNTED_ROWS:
         return
-    for name, values in zip(rows.columns or (), rows.x.T, strict=True):
-        if len(set(values[:100])) < len(values[:100]) or folded(name) in map(folded, keep):
+    top = np.sort(rows.x[:100], axis=0)
+    for index in np.flatnonzero((top == top.round()).all(0) & (top[1:] > top[:-1]).all(0)):
+        name, values = (rows.columns or [])[index], rows.x[:, index]
+        if folded(name) in map(folded, keep):
             continue
         gaps = np.diff(np.sort(values))
         distinct_and_whole = gaps.all() and (values == values.round()).all()
