@@ -1,9 +1,11 @@
 """The paper's gradient-free attack (section 8.3): ask for the labels of other points, projected into the ball."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
@@ -45,17 +47,26 @@ def projection_attack(
         raise ValueError(f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}")
     points, fooled, queries = x.clone(), np.zeros(len(x), bool), np.zeros(len(x), np.int64)
     oracle, progress = _oracle(classifier, x), Progress("points", len(x))
-    for row, label in enumerate(y.tolist()):
-        ball, batch = Ball(x[row, None], eps, as_norm(norm), bounds), x[row, None]
-        while len(batch):
-            wrong = np.flatnonzero(oracle(batch) != label)
-            queries[row] += len(batch)
-            if len(wrong):
-                points[row], fooled[row] = batch[wrong[0]], True
-                break
-            tried = int(queries[row]) - 1
-            batch = ball.project(others[tried : tried + min(tried // 4 + 1, batch_size(x))])
-        progress.advance()
+    labels, size = y.cpu().numpy(), batch_size(x)
+
+    def ask(rows: NDArray, batch: Tensor) -> None:
+        """`batch` holds equally many queries for each of the `rows`, one row after another."""
+        wrong = oracle(batch).reshape(len(rows), -1) != labels[rows, None]
+        queries[rows] += wrong.shape[1]
+        fooled[rows] = wrong.any(1)
+        if len(hits := np.flatnonzero(fooled[rows])):
+            points[rows[hits]] = batch[hits * wrong.shape[1] + wrong[hits].argmax(1)]
+
+    # Points share their calls to the classifier, whose overhead would otherwise outweigh a small one's work.
+    for first in range(0, len(x), size):
+        rows, tried = np.arange(first, min(first + size, len(x))), 0
+        balls = {row: Ball(x[row, None], eps, as_norm(norm), bounds) for row in rows.tolist()}
+        ask(rows, x[first : first + size])
+        while len(rows := rows[~fooled[rows]]) and len(goals := others[tried : tried + min(tried // 4 + 1, size)]):
+            for part in np.array_split(rows, math.ceil(len(rows) / (size // len(goals)))):
+                ask(part, torch.cat([balls[row].project(goals) for row in part.tolist()]))
+            tried += len(goals)
+        progress.advance(len(balls))
     return Projected(points.cpu().numpy(), fooled, queries)
 
 
