@@ -1,13 +1,12 @@
 """The fast path beside the paper's stack, one core each: `python benchmarks/shallow.py [PART ...]`."""
 
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from peers import cleverhans_pgd, plain_training
-from threadpoolctl import threadpool_limits
+from timing import one_core, seconds
 from torch import nn
 
 import codim
@@ -17,16 +16,6 @@ from codim.datasets.synthetic import planes, spheres
 CODIMENSIONS = (1, 10, 100, 500)
 BUDGETS = [step / 20 for step in range(1, 21)]
 Row = tuple[str, float, float]
-
-
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """Processor time: the least of `repeats` runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def network(inputs: int, seed: int = 0, hidden: int = 100, classes: int = 2) -> nn.Sequential:
@@ -70,9 +59,7 @@ PARTS: dict[str, Callable[[], list[Row]]] = {
 
 if __name__ == "__main__":
     training(1, adversarial=True, epochs=1)  # loads the compiled kernels
-    threadpool_limits(1)
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+    one_core()
     for part in sys.argv[1:] or PARTS:
         rows = PARTS[part]()
         rows.append(("sum", sum(row[1] for row in rows), sum(row[2] for row in rows)))

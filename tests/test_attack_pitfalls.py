@@ -62,8 +62,9 @@ def test_saturated_loss(k, count, make, norm):
         np.testing.assert_allclose(found[:, 1], 1.5, rtol=1e-6)
 
 
-def test_a_tiny_gradient_still_gives_a_whole_step():
-    assert codim.fgsm(line(1e-30), ORIGIN, ZERO, 1.5, 2)[0, 1] == pytest.approx(1.5)
+@LINES
+def test_a_tiny_gradient_still_gives_a_whole_step(make):
+    assert codim.fgsm(make(1e-30), ORIGIN, ZERO, 1.5, 2)[0, 1] == pytest.approx(1.5)
 
 
 def test_lost_gradient_term():

@@ -14,7 +14,7 @@ from torch import nn
 import codim
 from codim.attacks.ascent import Ascent, ascend
 from codim.attacks.balls import cube_noise
-from codim.attacks.gradient import fast_engine, perturb
+from codim.attacks.gradient import perturb, row_space_engine
 from codim.attacks.reference import ascend_cleverhans
 from codim.attacks.row_space import ascend_row_space
 from codim.attacks.sweep import gradient_sweep
@@ -38,13 +38,15 @@ def assert_close_but_for_flips(first, second, tolerance=2e-5):
 
 
 @NORMS
+@pytest.mark.parametrize("general", [False, True])
 @pytest.mark.parametrize("attack", [codim.fgsm, codim.bim])
-def test_a_linear_models_optimum(attack, norm):
+def test_a_linear_models_optimum(attack, general, norm):
     _, x, y = problem()
     model = nn.Linear(12, 2)
     toward = (model.weight[1 - y] - model.weight[y]).detach()
     best = toward / toward.norm(dim=1, keepdim=True) if norm == 2 else toward.sign()
-    torch.testing.assert_close(attack(model, x, y, 0.7, norm), x + 0.7 * best)
+    attacked = nn.Sequential(nn.Sequential(model)) if general else model
+    torch.testing.assert_close(attack(attacked, x, y, 0.7, norm), x + 0.7 * best)
 
 
 @NORMS
@@ -122,12 +124,12 @@ def test_budgets_that_share_steps_give_what_each_gives_alone(norm):
 def test_only_a_plain_shallow_network_takes_the_fast_path():
     model, x, _ = problem()
     ascent = Ascent(2, 30, 0.05)
-    assert fast_engine(model, x, ascent)
-    assert fast_engine(nn.Sequential(nn.Flatten(), *model), x.view(-1, 3, 4), ascent)
-    assert not fast_engine(nn.Sequential(model[0], nn.LeakyReLU(), model[2]), x, ascent)
-    assert not fast_engine(model, x, Ascent(2, 30, 0.05, bounds=(0, 1)))
+    assert row_space_engine(model, x, ascent)
+    assert row_space_engine(nn.Sequential(nn.Flatten(), *model), x.view(-1, 3, 4), ascent)
+    assert not row_space_engine(nn.Sequential(model[0], nn.LeakyReLU(), model[2]), x, ascent)
+    assert not row_space_engine(model, x, Ascent(2, 30, 0.05, bounds=(0, 1)))
     model[1].register_forward_hook(lambda _, __, output: -output)
-    assert not fast_engine(model, x, ascent)
+    assert not row_space_engine(model, x, ascent)
 
 
 def test_the_random_start_is_seeded_and_uniform():

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from codim.attacks.paths import falls_short
 from codim.config import Config
 from plan.artifact import Artifact, Call, Cost, Published, call
 
@@ -48,7 +49,7 @@ def device_for(config: Config, *, heavy: bool) -> str:
 
 
 def reach_note(budgets: Sequence[float], steps: int, step_size: float | None) -> str:
-    if step_size is None or steps * step_size >= max(budgets) * (1 - 1e-9):
+    if step_size is None or not falls_short(max(budgets), steps, step_size):
         return ""
     return f"{steps} steps of {step_size:g} reach only ε = {steps * step_size:g}: beyond it, robustness is overstated."
 

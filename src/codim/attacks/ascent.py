@@ -1,9 +1,9 @@
 """Projected gradient ascent on any torch model: the loop behind FGSM, BIM and PGD."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from codim.attacks.balls import Ball, Bounds, Scalar, lengths, steepest
 from codim.models.logits import Logits, check_labels
 
 StepRule = Literal["pgd", "cleverhans", "sign"]
-CLEVERHANS_FLOOR = 1e-6
+BAD_GRADIENT = "the model's gradient is NaN or infinite"
+_CLEVERHANS_FLOOR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,18 @@ class Ascent:
     step_size: Scalar
     bounds: Bounds = None
     rule: StepRule = "pgd"
+
+    def floor(self, batch: int) -> float:
+        """The length of one point's cross-entropy gradient below which the step shrinks."""
+        return _CLEVERHANS_FLOOR * batch if self.rule == "cleverhans" and self.norm == 2 else 0.0
+
+
+class Region(Protocol):
+    @property
+    def eps(self) -> Scalar: ...
+
+    def step(self, points: Any, direction: Any, size: Scalar, /) -> Any:
+        """Move, and project back into the region."""
 
 
 class Perturbed(NamedTuple):
@@ -51,29 +64,26 @@ def ascend(
     region: type[Ball] = Ball,
 ) -> Perturbed:
     """The autograd engine. A subclass of `Ball` as `region` narrows where the points may go."""
-    heading = _Heading(logits, y, ascent)
-    points, stalled = [], []
-    shared = None  # the last state that no projection has touched: larger budgets go on from there
-    for number, eps in enumerate(budgets, 1):
-        ball = region(x, eps, ascent.norm, ascent.bounds)
-        if shared is None:
-            start = ball.start(noise)
-            shared = 0, start, heading(start)
+    balls = [region(x, eps, ascent.norm, ascent.bounds) for eps in budgets]
+    points, directions = zip(*walk(balls[0].start(noise), _Heading(logits, y, ascent), balls, ascent), strict=True)
+    return Perturbed(torch.stack(points), torch.stack([lengths(last).flatten() == 0 for last in directions]))
+
+
+def walk(
+    start: Any, heading: Callable[[Any], Any], balls: Sequence[Region], ascent: Ascent
+) -> Iterator[tuple[Any, Any]]:
+    """Yield the last points in each of the growing `balls`, and the heading that led to them."""
+    shared = 0, start, heading(start)  # the last state that no projection has touched: larger balls go on from there
+    for ball in balls:
         first, point, direction = shared
-        last = 1 if isinstance(eps, float) and eps == 0 else ascent.steps
+        last = 1 if isinstance(ball.eps, float) and ball.eps == 0 else ascent.steps
         for step in range(first, last):
             if step > first:
                 direction = heading(point)
-                if number < len(budgets) and step * ascent.step_size <= eps:
+                if ball is not balls[-1] and step * ascent.step_size <= ball.eps:
                     shared = step, point, direction
-            point = ball.project(_moved(point, direction, ascent.step_size))
-        points.append(point)
-        stalled.append(lengths(direction).flatten() == 0)
-    return Perturbed(torch.stack(points), torch.stack(stalled))
-
-
-def _moved(point: Tensor, direction: Tensor, size: Scalar) -> Tensor:
-    return point.addcmul(direction, size) if isinstance(size, Tensor) else point.add(direction, alpha=size)
+            point = ball.step(point, direction, ascent.step_size)
+        yield point, direction
 
 
 class _Heading:
@@ -98,10 +108,10 @@ class _Heading:
         pull = rivals.softmax(0).sub_(self.masks[1]).T
         (gradient,) = torch.autograd.grad(logits, points, pull, materialize_grads=True)
         if self.logits.checked and not math.isfinite(gradient.sum()):
-            raise ValueError("the model's gradient is NaN or infinite")
+            raise ValueError(BAD_GRADIENT)
         direction = steepest(gradient, math.inf if self.ascent.rule == "sign" else self.ascent.norm)
-        if self.ascent.rule == "cleverhans" and self.ascent.norm == 2:
+        if floor := self.ascent.floor(len(points)):
             doubt = (rivals.logsumexp(0) - logits.detach().gather(1, self.y[:, None])[:, 0]).sigmoid()
             length = lengths(gradient)
-            direction *= (doubt.view_as(length) * length / (len(points) * CLEVERHANS_FLOOR)).clamp_max(1)
+            direction *= (doubt.view_as(length) * length / floor).clamp_max(1)
         return direction

@@ -53,6 +53,10 @@ class Ball:
         shrink = (self.eps / lengths(offset).clamp_min_(torch.finfo(offset.dtype).tiny)).clamp_max_(1)
         return self._boxed(self.centre.addcmul(offset, shrink))
 
+    def step(self, points: Tensor, direction: Tensor, size: Scalar) -> Tensor:
+        moved = points.addcmul(direction, size) if isinstance(size, Tensor) else points.add(direction, alpha=size)
+        return self.project(moved)
+
     def start(self, noise: Tensor | None) -> Tensor:
         """The centre, or as in cleverhans a point of the cube of half-side `eps`, projected."""
         if noise is None:

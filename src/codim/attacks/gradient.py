@@ -14,10 +14,12 @@ from torch import Tensor, nn
 
 from codim.attacks.ascent import Ascent, Engine, Perturbed, ascend
 from codim.attacks.balls import Bounds, cube_noise
+from codim.attacks.paths import default_step, falls_short
 from codim.attacks.reference import ascend_cleverhans
 from codim.geometry.norms import NormLike, as_norm
-from codim.models.logits import Logits, as_input, as_tensor, batch_size, check_labels, evaluating
+from codim.models.logits import Logits, as_input, as_tensor, batch_size, check_labels, evaluating, labeller
 from codim.models.shallow import shallow_weights
+from codim.models.stack import stack_of
 
 Points = TypeVar("Points", Tensor, np.ndarray)
 Backend = Literal["codim", "cleverhans"]
@@ -87,28 +89,29 @@ def perturb(
     """
     budgets = [float(eps) for eps in budgets]
     _check_settings(budgets, steps, step_size)
-    with evaluating(model):
-        x, y = checked_points(model, x, y, bounds)
-        if not len(x):
-            return Perturbed(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
-        noise = None if seed is None else cube_noise(np.random.default_rng(seed), x)
-        together = seed is None and step_size is not None
-        found = []
-        for group in [budgets] if together else [[eps] for eps in budgets]:
-            size = min(1, 2.5 / steps) * group[0] if step_size is None else float(step_size)
-            ascent = Ascent(as_norm(norm), steps, size, bounds)
-            found.append(_run(model, x, y, group, ascent, noise, backend))
-        return _joined(found, 0)
+    x, y = checked_points(model, x, y, bounds)
+    if not len(x):
+        return Perturbed(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
+    noise = None if seed is None else cube_noise(np.random.default_rng(seed), x)
+    together = seed is None and step_size is not None
+    found = []
+    for group in [budgets] if together else [[eps] for eps in budgets]:
+        size = default_step(group[0], steps) if step_size is None else float(step_size)
+        ascent = Ascent(as_norm(norm), steps, size, bounds)
+        found.append(_run(model, x, y, group, ascent, noise, backend))
+    return _joined(found, 0)
 
 
-def fast_engine(model: nn.Module, x: Tensor, ascent: Ascent, budgets: int = 1) -> Engine | None:
+def row_space_engine(model: nn.Module, x: Tensor, ascent: Ascent, budgets: int = 1) -> Engine | None:
     """The row-space kernel, where it applies to this model and pays off for this many points."""
-    weights = shallow_weights(model, x.ndim)
-    if weights is None or weights.w1.shape[1] != x[0].numel():
+    if ascent.norm != 2 or ascent.bounds is not None or ascent.rule == "sign" or ascent.steps * budgets == 1:
         return None
-    from codim.attacks.row_space import ascend_row_space, suits  # Numba takes 0.3 s to import
+    weights = shallow_weights(model, x.ndim)
+    if weights is None or weights.w1.shape[1] != x.shape[1:].numel():
+        return None
+    from codim.attacks.row_space import ascend_row_space, pays_off  # Numba takes 0.3 s to import
 
-    return partial(ascend_row_space, weights) if suits(weights, ascent, len(x) * budgets) else None
+    return partial(ascend_row_space, weights) if pays_off(weights, ascent.steps, len(x) * budgets) else None
 
 
 def _run(
@@ -122,18 +125,23 @@ def _run(
 ) -> Perturbed:
     if backend not in ("codim", "cleverhans"):
         raise ValueError(f'backend must be "codim" or "cleverhans", not {backend!r}')
-    if backend == "cleverhans":
-        # One batch, since its step depends on the batch's size; a copy, since it writes to `.grad`.
-        return ascend_cleverhans(Logits(copy.deepcopy(model)), x, y, budgets, ascent, noise)
-    if engine := fast_engine(model, x, ascent, len(budgets)):
-        with torch.no_grad():
-            check_labels(y, Logits(model)(x[:1]).shape[1])
-        return engine(x, y, budgets, ascent, noise)
-    logits, size = Logits(model), batch_size(x)
-    batches = [slice(first, first + size) for first in range(0, len(x), size)]
-    return _joined(
-        [ascend(logits, x[b], y[b], budgets, ascent, None if noise is None else noise[b]) for b in batches], 1
-    )
+    if backend == "codim" and (stack := stack_of(model, x)):
+        from codim.attacks.stacked import ascend_stack  # Numba takes 0.3 s to import
+
+        check_labels(y, stack.classes)
+        if engine := row_space_engine(model, x, ascent, len(budgets)):
+            labeller(model, x)(x[:1])  # refuses weights that are not finite
+        return (engine or partial(ascend_stack, stack))(x, y, budgets, ascent, noise)
+    with evaluating(model):
+        x, y = as_tensor(x), as_tensor(y)  # out of the caller's inference mode
+        if backend == "cleverhans":
+            # One batch, since its step depends on the batch's size; a copy, since it writes to `.grad`.
+            return ascend_cleverhans(Logits(copy.deepcopy(model)), x, y, budgets, ascent, noise)
+        logits, size = Logits(model), batch_size(x)
+        batches = [slice(first, first + size) for first in range(0, len(x), size)]
+        return _joined(
+            [ascend(logits, x[b], y[b], budgets, ascent, None if noise is None else noise[b]) for b in batches], 1
+        )
 
 
 def _joined(parts: list[Perturbed], axis: int) -> Perturbed:
@@ -159,7 +167,7 @@ def _check_settings(budgets: list[float], steps: int, step_size: float | None) -
         return
     if not 0 <= step_size < math.inf:
         raise ValueError(f"step_size must be finite and at least 0, not {step_size}")
-    if steps * step_size < budgets[-1] * (1 - 1e-9):
+    if falls_short(budgets[-1], steps, step_size):
         message = f"{steps} steps of {step_size} cannot reach eps = {budgets[-1]}, so robustness is overstated"
         warnings.warn(message, stacklevel=4)
 

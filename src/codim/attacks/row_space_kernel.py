@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 # Reordered sums let the loops vectorise. NaN keeps its meaning, so that divergence shows.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_compiled = njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+_inlined = njit(forceinline=True, fastmath=_REORDER, error_model="numpy")
 LANES = 8  # flags in a 64-bit word; the hidden units are padded to a multiple of this
 _P, _C, _ACTIVE = range(3)  # rows of a state
 _U, _GU, _Z = range(3)  # rows of the scratch space
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+@_compiled
 def climb(
     z: NDArray,
     start: NDArray,
@@ -117,14 +119,14 @@ def climb(
     return c_out, a_out, stalled
 
 
-@njit(inline="always")
+@_inlined
 def _copy(source: NDArray, target: NDArray) -> None:
     for row in range(source.shape[0]):
         for j in range(source.shape[1]):
             target[row, j] = source[row, j]
 
 
-@njit(inline="always")
+@_inlined
 def _any_flips(state: NDArray, scratch: NDArray, keep: float, push: float) -> bool:
     flips = False
     for j in range(state.shape[1]):
@@ -133,7 +135,7 @@ def _any_flips(state: NDArray, scratch: NDArray, keep: float, push: float) -> bo
     return flips
 
 
-@njit(inline="always")
+@_inlined
 def _commit(state: NDArray, scratch: NDArray, keep: float, push: float, flipped: NDArray) -> None:
     """Apply the gathered steps to p and c, and mark the units that they flip."""
     for j in range(state.shape[1]):
@@ -143,7 +145,7 @@ def _commit(state: NDArray, scratch: NDArray, keep: float, push: float, flipped:
         flipped[j] = (scratch[_Z, j] + p > 0) != (state[_ACTIVE, j] > 0)
 
 
-@njit(inline="always")
+@_inlined
 def _weigh_rivals(state: NDArray, scratch: NDArray, contrast: NDArray, offset: NDArray, share: NDArray) -> float:
     """Set `share` to the softmax over the rivals; return logsumexp(their logits) − the true logit."""
     top = -math.inf
@@ -153,6 +155,9 @@ def _weigh_rivals(state: NDArray, scratch: NDArray, contrast: NDArray, offset: N
             lead += contrast[r, j] * state[_ACTIVE, j] * (scratch[_Z, j] + state[_P, j])
         share[r] = lead + offset[r]
         top = max(top, share[r])
+    if len(share) == 1:
+        share[0] = 1.0
+        return top
     total = 0.0
     for r in range(len(share)):
         share[r] = math.exp(max(share[r] - top, -50.0))  # the cap keeps denormals away
@@ -162,7 +167,7 @@ def _weigh_rivals(state: NDArray, scratch: NDArray, contrast: NDArray, offset: N
     return top + math.log(total)
 
 
-@njit(inline="always")
+@_inlined
 def _aim(
     state: NDArray,
     scratch: NDArray,
@@ -209,7 +214,7 @@ def _aim(
     return float(slope_square), float(along)
 
 
-@njit(inline="always")
+@_inlined
 def _flip(
     state: NDArray, flipped: NDArray, flipped_lanes: NDArray, contrast: NDArray, basis: NDArray, pull: NDArray
 ) -> None:
@@ -230,15 +235,86 @@ def _flip(
                     pull[r, j] += change * basis[unit, j]
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
-def land(delta: NDArray, start: NDArray, a: NDArray, x: NDArray, eps: float) -> None:
-    """Turn Wᵀc (n, d) into x + δ in place. δ is projected again, so that rounding never breaks the budget."""
+@_compiled
+def used_columns(x: NDArray) -> NDArray:
+    mass = np.zeros(x.shape[1], x.dtype)
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            mass[j] += abs(x[i, j])
+    return np.flatnonzero(mass)
+
+
+@_compiled
+def live_part(w1: NDArray, b1: NDArray, w2: NDArray, products: NDArray, eps: float) -> tuple[NDArray, NDArray, NDArray]:
+    """w1, z (n, h) and w2 without the units that stay off in every ball, padded with silent ones.
+
+    `products` is x·w1ᵀ.
+    """
+    real = w1.dtype.type
+    highest = products[0].copy()
+    for i in range(len(products)):
+        for j in range(len(w1)):
+            highest[j] = products[i, j] if products[i, j] > highest[j] else highest[j]
+    live, count = np.empty(len(w1), np.uint64), 0
+    for j in range(len(w1)):
+        square = real(0)
+        for axis in range(w1.shape[1]):
+            square += w1[j, axis] * w1[j, axis]
+        live[count] = j
+        count += not highest[j] + b1[j] + eps * math.sqrt(square) < 0
+    padded = max(1, -(-count // LANES)) * LANES
+    z, outputs = np.zeros((len(products), padded), w1.dtype), np.zeros((len(w2), padded), w1.dtype)
+    rows = np.zeros((padded, w1.shape[1]), w1.dtype)
+    for j in range(count):
+        for axis in range(w1.shape[1]):
+            rows[j, axis] = w1[live[j], axis]
+        for c in range(len(w2)):
+            outputs[c, j] = w2[c, live[j]]
+    for i in range(len(products)):
+        for j in range(count):
+            z[i, j] = products[i, live[j]] + b1[live[j]]
+    return rows, z, outputs
+
+
+@_compiled
+def project_start(noise: NDArray, lifted: NDArray, eps: float) -> tuple[NDArray, NDArray]:
+    """The factors (n,) that make `noise` a start δ₀, and ‖δ₀‖. `lifted` turns from W·noise into Wδ₀."""
+    scales, lengths = np.empty(len(noise), noise.dtype), np.empty(len(noise), noise.dtype)
+    for i in range(len(noise)):
+        square = noise.dtype.type(0)
+        for j in range(noise.shape[1]):
+            square += noise[i, j] * noise[i, j]
+        scales[i] = eps / max(math.sqrt(square), 1)
+        scale = scales[i]
+        lengths[i] = scale * math.sqrt(square)
+        for j in range(lifted.shape[1]):
+            lifted[i, j] *= scale
+    return scales, lengths
+
+
+@_compiled
+def active_contrasts(z: NDArray, start: NDArray, y: NDArray, w2: NDArray) -> NDArray:
+    """active ⊙ (w2[rival] − w2[y]) at the start, as (n · rivals, h)."""
+    rivals = len(w2) - 1
+    contrasts = np.empty((len(z) * rivals, z.shape[1]), z.dtype)
+    for i in range(len(z)):
+        true = y[i]
+        for r in range(rivals):
+            for j in range(z.shape[1]):
+                contrast = w2[r + (r >= true), j] - w2[true, j]
+                contrasts[i * rivals + r, j] = contrast if z[i, j] + start[i, j] > 0 else z.dtype.type(0)
+    return contrasts
+
+
+@_compiled
+def land(delta: NDArray, noise: NDArray, a: NDArray, x: NDArray, eps: float) -> None:
+    """Turn Wᵀc (n, d) into x + Wᵀc + a·noise in place, projected again so that rounding never breaks the budget."""
     real = x.dtype.type
     for i in range(len(x)):
-        if len(start):
+        if len(noise):
             kept = a[i]
             for j in range(x.shape[1]):
-                delta[i, j] += kept * start[i, j]
+                delta[i, j] += kept * noise[i, j]
         square = real(0)
         for j in range(x.shape[1]):
             square += delta[i, j] * delta[i, j]

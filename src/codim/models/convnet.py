@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class _GreyConv2d(nn.Conv2d):
+class GreyConv2d(nn.Conv2d):
     """Tensor cores need eight input channels, and padding with zeros costs less than going without them."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn
     """Takes images (n, 1, 28, 28) in [0, 1]. The layers with weights are numbers 0, 3, 7 and 9."""
     # Pooling before the ReLU is the same function as after it, with a quarter of the ReLU's work.
     model = nn.Sequential(
-        *(_GreyConv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+        *(GreyConv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Conv2d(32, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(7 * 7 * 64, 1024), nn.ReLU(), nn.Linear(1024, 10)),
     )

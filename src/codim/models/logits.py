@@ -10,6 +10,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from codim.models.sequence import plain_layers
+from codim.models.stack import stack_of
+
+BAD_LOGITS = "the model returned NaN or infinite logits"
 _RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Alias")
 
 
@@ -52,9 +56,9 @@ def batch_size(x: Tensor) -> int:
 
 
 def check_labels(y: Tensor, classes: int) -> None:
-    outside = (y < 0) | (y >= classes)
-    if outside.any():
-        raise ValueError(f"label {int(y[outside][0])} is outside the model's classes, 0 to {classes - 1}")
+    labels = y.cpu().numpy()
+    if len(outside := labels[(labels < 0) | (labels >= classes)]):
+        raise ValueError(f"label {int(outside[0])} is outside the model's classes, 0 to {classes - 1}")
 
 
 class Logits:
@@ -87,7 +91,7 @@ class Logits:
     def _check(self, output: Tensor) -> None:
         low, high = (float(value) for value in output.aminmax())
         if not np.isfinite(high - low):
-            raise ValueError("the model returned NaN or infinite logits")
+            raise ValueError(BAD_LOGITS)
         saturated = low < torch.finfo(output.dtype).tiny or (output.shape[1] == 1 and high == 1)
         if self.probabilities and saturated:
             raise ValueError(
@@ -120,9 +124,12 @@ def _are_probabilities(output: Tensor) -> bool:
 
 
 def _reader(model: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
-    logits = Logits(model)
-    with evaluating(model):
-        logits(example[:1].clone().requires_grad_())  # shows it the graph
+    logits, layers = Logits(model), plain_layers(model)
+    if layers and type(layers[-1]) is nn.Linear:
+        logits.probabilities = False
+    else:
+        with evaluating(model):
+            logits(example[:1].clone().requires_grad_())  # shows it the graph
 
     def read(points: Tensor) -> Tensor:
         with evaluating(model), torch.no_grad():
@@ -138,12 +145,28 @@ def logits_of(model: nn.Module, x: Tensor | ArrayLike) -> Tensor:
 
 
 def labeller(model: nn.Module, example: Tensor) -> Callable[[Tensor], NDArray[np.int64]]:
-    """`predict` for many batches that are already in the model's precision and on its device."""
-    read = _reader(model, example)
-    return lambda points: read(points).argmax(1).numpy()
+    """`predict`, up to rounding, for many batches that are already in the model's precision and on its device."""
+    stack = stack_of(model, example)
+    if stack is None:
+        read = _reader(model, example)
+        return lambda points: read(points).argmax(1).numpy()
+
+    def labels_of(points: Tensor) -> NDArray[np.int64]:
+        values, logits = points.numpy(), np.empty((len(points), stack.classes))
+
+        def work(rows: slice) -> None:
+            with np.errstate(all="ignore"):
+                logits[rows] = stack.forward(values[rows])[0]
+
+        stack.in_blocks(work, len(points))
+        if not np.isfinite(logits).all():
+            raise ValueError(BAD_LOGITS)
+        return logits.argmax(1)
+
+    return labels_of
 
 
 def predict(model: nn.Module, x: Tensor | ArrayLike) -> NDArray[np.int64]:
-    """The predicted labels (n,). A tie goes to the lowest class."""
-    points = as_input(model, as_tensor(x))
-    return labeller(model, points)(points) if len(points) else np.empty(0, np.int64)
+    """The predicted labels (n,). A tie goes to the lowest class. The model itself judges, never a fast path."""
+    points = as_tensor(x)
+    return logits_of(model, points).argmax(1).numpy() if len(points) else np.empty(0, np.int64)

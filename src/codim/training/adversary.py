@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
 from codim.attacks.balls import Bounds, Scalar
-from codim.attacks.gradient import Backend, fast_engine
+from codim.attacks.gradient import Backend, row_space_engine
 from codim.attacks.reference import ascend_cleverhans
 from codim.geometry.norms import NormLike, as_norm
 from codim.models.logits import Logits
+from codim.models.stack import stack_of
 
 # (x, y, noise in [−1, 1], share of the budget) → adversarial x
 Opponent = Callable[[Tensor, Tensor, Tensor, Scalar], Tensor]
@@ -48,19 +49,22 @@ class Adversary:
     def against(self, model: nn.Module, batch: Tensor, bounds: Bounds) -> Opponent:
         """Attacks the model's current weights, on batches like `batch`."""
         ascent = Ascent(as_norm(self.norm), self.steps, self.step_size, bounds, self.rule)
-        engine = fast_engine(model, batch, ascent) if self.backend == "codim" else None
-        engine = engine or self._through_frozen_copy(model, batch.device)
+        halve = self.precision == "auto" and self.backend == "codim" and has_bfloat16(batch.device)
+        engine = row_space_engine(model, batch, ascent) if self.backend == "codim" else None
+        if engine is None and self.backend == "codim" and not halve and stack_of(model, batch):
+            engine = partial(_through_stack, model)
+        engine = engine or self._through_frozen_copy(model, batch.device, halve)
 
         def opponent(x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
-            scaled = replace(ascent, step_size=self.step_size * strength)
+            whole = isinstance(strength, float) and strength == 1
+            scaled = ascent if whole else replace(ascent, step_size=self.step_size * strength)
             return engine(x, y, [self.eps * strength], scaled, noise).points[0]
 
         return opponent
 
-    def _through_frozen_copy(self, model: nn.Module, device: torch.device) -> Engine:
+    def _through_frozen_copy(self, model: nn.Module, device: torch.device, halve: bool) -> Engine:
         """The copy spares each attack step a cast of the weights, and the model a change of mode."""
         frozen = copy.deepcopy(model).eval().requires_grad_(False)
-        halve = self.precision == "auto" and self.backend == "codim" and has_bfloat16(device)
         if halve:
             frozen.bfloat16()
         forward = (lambda x: frozen(x.bfloat16()).float()) if halve else frozen
@@ -76,6 +80,14 @@ class Adversary:
             return engine(*arguments)
 
         return refreshed
+
+
+def _through_stack(model: nn.Module, x: Tensor, *arguments: Any) -> Perturbed:
+    from codim.attacks.stacked import ascend_stack  # Numba takes 0.3 s to import
+
+    stack = stack_of(model, x)  # anew each time, since it copies some of the weights
+    assert stack is not None
+    return ascend_stack(stack, x, *arguments, checked=False)
 
 
 def has_bfloat16(device: torch.device) -> bool:

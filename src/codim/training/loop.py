@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,13 @@ from torch import Tensor, nn
 from codim.attacks.balls import Bounds, Scalar, cube_noise
 from codim.attacks.gradient import checked_points
 from codim.models.logits import check_labels, logits_of
-from codim.models.shallow import shallow_weights
 from codim.progress import Progress
 from codim.runtime import flushed_denormals, seeded_torch
 from codim.training.adversary import Adversary
 from codim.training.batches import Batches, Shuffled
 from codim.training.checkpoint import Checkpoint
 from codim.training.cuda_graph import Graphed
-from codim.training.learners import AutogradLearner, Learner, Loss, ShallowLearner
+from codim.training.learners import AutogradLearner, Loss, learner_for
 from codim.training.recipe import Recipe
 
 
@@ -63,7 +64,7 @@ def epochs(
 ) -> Iterator[float]:
     """Yield each epoch's mean loss, with the model in evaluation mode meanwhile."""
     example, _ = next(batches.epoch(recipe.batch_size, np.random.default_rng(0)))
-    learner = _learner(model, batches, recipe, loss, attacked=adversary is not None)
+    learner = learner_for(model, batches, example, recipe, loss, attacked=adversary is not None)
     opponent = adversary and adversary.against(model, example, bounds)
 
     def eager_step(x: Tensor, y: Tensor, noise: Tensor | None, rate: Scalar, strength: Scalar) -> Scalar:
@@ -74,6 +75,12 @@ def epochs(
     # cleverhans reads values back from the GPU, which a graph cannot do.
     graphed = example.is_cuda and (adversary is None or adversary.backend == "codim")
     step: Callable[..., Any] = Graphed(eager_step) if graphed else eager_step
+
+    # Only autograd runs the model itself, so only it needs the layers' modes and torch's generator.
+    training_mode = (
+        partial(_training_mode, model, example.device) if isinstance(learner, AutogradLearner) else nullcontext
+    )
+    model.eval()
 
     per_epoch = math.ceil(len(batches) / recipe.batch_size)
     total = min(recipe.epochs * per_epoch, recipe.max_steps or math.inf)
@@ -88,14 +95,12 @@ def epochs(
         rng = np.random.Generator(np.random.SFC64([seed, epoch]))
         first, summed = epoch * per_epoch, 0.0
         count = int(min(per_epoch, total - first))
-        model.train()
-        with flushed_denormals(), torch.enable_grad(), seeded_torch(int(rng.integers(2**62)), example.device):
+        with flushed_denormals(), torch.enable_grad(), training_mode(int(rng.integers(2**62))):
             for number, (x, y) in enumerate(islice(batches.epoch(recipe.batch_size, rng), count), first):
                 noise = cube_noise(rng, x) if opponent else None
                 rate, strength = recipe.rate(epoch, number / total), recipe.strength((number + 1) / total)
                 summed = summed + step(x, y, noise, rate, strength)
                 progress.advance()
-        model.eval()
         losses.append(float(summed) / count)
         yield losses[-1]
         if not math.isfinite(losses[-1]):
@@ -103,14 +108,9 @@ def epochs(
         saved.save(losses)
 
 
-def _learner(model: nn.Module, batches: Batches, recipe: Recipe, loss: Loss | None, attacked: bool) -> Learner:
-    weights = shallow_weights(model)
-    plain = weights is not None and len(list(model.children())) == 3 and len(weights.w2) > 1
-    trained = sum(p.requires_grad and p.is_contiguous() for p in model.parameters())
-    if weights is None or loss is not None or not plain or trained != 4:
-        return AutogradLearner(model, recipe, loss)
-    columns = None
-    if isinstance(batches, Shuffled) and not attacked and not recipe.weight_decay:
-        used = np.flatnonzero(batches.x.numpy().any(0))
-        columns = used if 2 * len(used) < batches.x.shape[1] else None
-    return ShallowLearner(weights, recipe, columns)
+@contextmanager
+def _training_mode(model: nn.Module, device: torch.device, seed: int) -> Iterator[None]:
+    model.train()
+    with seeded_torch(seed, device):
+        yield
+    model.eval()

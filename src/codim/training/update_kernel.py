@@ -1,4 +1,4 @@
-"""The inner loops of a shallow network's update."""
+"""The inner loops of a plain network's update."""
 
 import math
 
@@ -7,6 +7,31 @@ from numba import njit
 from numpy.typing import NDArray
 
 _REORDER = {"reassoc", "contract", "nsz"}
+
+
+@njit(forceinline=True, error_model="numpy")
+def _one_loss(logits: NDArray, label: int, batch: int) -> float:
+    """One point's cross-entropy. `logits` become the gradient of the batch's mean."""
+    real = logits.dtype.type
+    top, total = real(-math.inf), real(0)
+    for c in range(len(logits)):
+        top = max(top, logits[c])
+    lag = top - logits[label]
+    for c in range(len(logits)):
+        logits[c] = math.exp(logits[c] - top)
+        total += logits[c]
+    for c in range(len(logits)):
+        logits[c] = (logits[c] / total - real(c == label)) / real(batch)
+    return float(lag) + math.log(total)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def cross_entropy(logits: NDArray, y: NDArray) -> float:
+    """The mean cross-entropy. `logits` (n, classes) become its gradient."""
+    loss = 0.0
+    for i in range(len(y)):
+        loss += _one_loss(logits[i], y[i], len(y))
+    return loss / len(y)
 
 
 @njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
@@ -27,21 +52,14 @@ def logit_gradient(
             z = hidden[i, j] + b1[j]
             active[j] = real(0) if z <= 0 else z
             back[j] = 0
-        top = real(-math.inf)
         for c in range(len(b2)):
             logit = b2[c]
             for j in range(h):
                 logit += w2[c, j] * active[j]
             logits[c] = logit
-            top = max(top, logit)
-        loss += top - logits[y[i]]
-        total = real(0)
+        loss += _one_loss(logits, y[i], n)
         for c in range(len(b2)):
-            logits[c] = math.exp(logits[c] - top)
-            total += logits[c]
-        loss += math.log(total)
-        for c in range(len(b2)):
-            pull = (logits[c] / total - real(c == y[i])) / real(n)
+            pull = logits[c]
             b2_gradient[c] += pull
             for j in range(h):
                 w2_gradient[c, j] += pull * active[j]
