@@ -7,6 +7,7 @@ from torch.nn.functional import embedding_bag
 
 from codim.attacks.balls import Ball, Bounds, steepest
 from codim.attacks.gradient import checked_points
+from codim.attacks.paths import default_step
 from codim.geometry.norms import NormLike, as_norm
 from codim.models.nearest_neighbor import NearestNeighbor
 from codim.progress import Progress
@@ -35,17 +36,17 @@ def neighbor_attack(
     ball, search = Ball(point, eps, as_norm(norm), bounds), nn.search
     varying, constants = torch.from_numpy(np.flatnonzero(search.varies)), point.new_zeros(search.width)
     constants[~search.varies] = torch.from_numpy(search.constants).to(point)
+    samples = torch.from_numpy(search.points).to(point)
     for _ in range(steps if eps and len(point) else 0):
         rows = search.nearest(point, min(k, search.count))
         true = nn.labels[rows] == labels.cpu().numpy()[:, None]
         group_size = np.where(true, true.sum(1, keepdims=True), (~true).sum(1, keepdims=True))
         weights = torch.from_numpy(np.where(true, -1, 1) / group_size).to(point)
-        used, places = np.unique(rows, return_inverse=True)
-        samples, total = torch.from_numpy(search.points[used]).to(point), weights.sum(1, keepdim=True)
+        total = weights.sum(1, keepdim=True)
         pull = total * constants
-        pull[:, varying] = embedding_bag(torch.from_numpy(places), samples, mode="sum", per_sample_weights=weights)
+        pull[:, varying] = embedding_bag(torch.from_numpy(rows), samples, mode="sum", per_sample_weights=weights)
         pull -= total * point
-        point = ball.project(point + min(1, 2.5 / steps) * eps * steepest(pull, ball.norm))
+        point = ball.project(point + default_step(eps, steps) * steepest(pull, ball.norm))
     return point.reshape(start.shape).numpy()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from codim.attacks.paths import default_step
 from codim.datasets.dataset import Dataset
 from codim.geometry.norms import NormLike
 from codim.models.shallow import shallow_network
@@ -64,7 +65,7 @@ def _fit(model: nn.Module, dataset: Dataset, seed: int, adversary: Adversary | N
     centre, bounds = sample.mean(0).astype(np.float32), None
     if adversary:
         eps = adversary.eps / float(scale)
-        adversary = replace(adversary, eps=eps, step_size=2.5 * eps / adversary.steps)
+        adversary = replace(adversary, eps=eps, step_size=default_step(eps, adversary.steps))
         if dataset.bounds:  # the box needs one shift for all columns
             centre[:] = centre.mean()
             low, high = ((np.array(dataset.bounds, np.float32) - centre[0]) / scale).tolist()
