@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.attacks.balls import Scalar
+from codim.geometry.blocks import thread_count
 from codim.models.logits import Logits
 from codim.models.sequence import plain_layers
 from codim.models.shallow import ShallowWeights, shallow_weights
@@ -151,6 +152,8 @@ def learner_for(
     plain = len(layers) == len(model._modules) and list(map(id, owned)) == list(map(id, parameters))
     plain = plain and all(parameter.requires_grad and _is_dense(parameter) for parameter in parameters)
     if loss is not None or not plain or not stack_of(model, example) or len(parameters[-1]) == 1:
+        return AutogradLearner(model, recipe, loss)
+    if example.ndim == 4 and thread_count() > 1:  # torch shares out a convolution's update, and a stack does not
         return AutogradLearner(model, recipe, loss)
     weights = shallow_weights(model)
     if weights is None or len(layers) != 3:
