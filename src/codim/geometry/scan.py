@@ -17,12 +17,15 @@ def _squared_distance(queries: NDArray, row: int, points: NDArray, index: int) -
 @njit(cache=True, nogil=True, inline="always")
 def insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
     """Keep a row's best few in order of (squared distance, index): this is the tie rule."""
-    last = place = squares.shape[1] - 1
-    while place >= 0 and (square, index) < (squares[row, place], indices[row, place]):
-        if place < last:
-            squares[row, place + 1], indices[row, place + 1] = squares[row, place], indices[row, place]
+    place = last = squares.shape[1] - 1
+    if (square, index) < (squares[row, last], indices[row, last]):
+        while place > 0:
+            here, before = np.uint64(place), np.uint64(place - 1)  # Unsigned: no check for a negative index.
+            if squares[row, before] <= square and (squares[row, before] < square or indices[row, before] < index):
+                break
+            squares[row, here], indices[row, here] = squares[row, before], indices[row, before]
+            place -= 1
         squares[row, place], indices[row, place] = square, index
-        place -= 1
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -55,7 +58,7 @@ def scan(
     count = len(points)
     squares = np.full((len(queries), k), np.inf)
     indices = np.full((len(queries), k), -1)
-    lanes = min(count, 32 * (1 + int(np.sqrt(count)) // 32))
+    lanes = min(count, 32 * (1 + max(int(np.sqrt(count)), 8 * k) // 32))  # Few neighbours then share one.
     minima = np.empty(lanes, np.float32)
     # A loose screen's lowest scores need not be the nearest points, so try a few more.
     seeds = min(lanes, k if budget >= count else k + 4)

@@ -90,7 +90,7 @@ def _search(
     gaps: NDArray,
     indices: NDArray,
 ) -> None:
-    width, last = points.shape[1], gaps.shape[1] - 1
+    last, width = gaps.shape[1] - 1, points.shape[1]
     pending, floors = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
     limit = np.inf
     for row in range(len(queries)):
