@@ -69,5 +69,5 @@ class SmallestFound:
     def restart(self, rng: np.random.Generator, steps: int = 15) -> None:
         """PGD from a random start, just inside each point's best distance."""
         eps = 0.98 * self.distance.nan_to_num(posinf=0)[:, None]
-        ascent = Ascent(self.norm, steps, default_step(eps, steps))
+        ascent = Ascent(self.norm, steps, default_step(1, steps) * eps)
         self.offer(ascend(self.logits, self.x, self.y, [eps], ascent, cube_noise(rng, self.x)).points[0])
