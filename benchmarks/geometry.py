@@ -190,7 +190,7 @@ def main() -> None:
     datasets |= {"Circles, 3000 × 5001": wide, "10 clusters, 6000 × 200": clusters(6000, 200)}
     for label, data in datasets.items():
         distances(label, *data, dense="clusters" in label)
-    distances("Circles, n = 20,000", *circles, np.inf)
+    distances("Circles, n = 5000", *codim.Circles(1).sample(2500), np.inf)
     distances("10 clusters, 2000 × 200", *clusters(2000, 200), np.inf)
     for label, data in {**datasets, "Planes, codimension 1": codim.Planes(1).sample(225)}.items():
         structure(label, *data, dense="clusters" in label)
