@@ -1,14 +1,18 @@
 import gzip
+import io
+from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import codim
 from codim.errors import UserError
 from codim.study import rows, table
 from codim.study.intake import stratified_split
-from codim.study.plain_lines import LABEL, read_plain_lines
 
 X = np.random.default_rng(0).normal(size=(24, 3)).round(3)
 Y = np.array(["cat", "<b>$x$", "dog"] * 8)
@@ -191,20 +195,19 @@ def test_a_fault_in_arrays_is_named(tmp_path, arrays, message):
         codim.read_data(tmp_path / "data.npz")
 
 
-@pytest.mark.parametrize("spelling", ["{!r}", "{:.18e}", '"{:+.6G}"', " {:.3e}"])
-def test_plain_numbers_are_rounded_as_python_rounds_them(spelling):
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=3000) * 10.0 ** rng.choice([*range(-70, 9), *range(30, 70)], 3000)
-    cells = [spelling.format(value) for value in values.tolist()] + ["9007199254740993", "-0", "5.", ".5"]
-    found, labels, rest = read_plain_lines("".join(f"{c},é\r\n" for c in cells), np.array([0, LABEL]), ",", ".")
-    assert (set(labels), rest) == ({"é"}, "")
-    assert found.tobytes() == np.array([float(cell.strip('"')) for cell in cells]).tobytes()
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*'1,,"  a.\n', "-2.5e3", "1_0", "nan", "\r\n", "3,b\n", '"4"']), max_size=8))
+def test_numpy_reads_a_table_as_the_careful_reader_does(pieces):
+    def outcome():
+        try:
+            found = table._parse(Path("t.csv"), io.StringIO("x,label\n" + "".join(pieces), ""), "label", (), ".")
+        except UserError as error:
+            return str(error)
+        return found.x.tolist(), found.labels, found.places, found.notes
 
-
-@pytest.mark.parametrize("line", [".,a", "1e,a", "1e999,a", "9" * 20 + ",a", '1,"a""b"', '1,"a', "1,a,", "1", ""])
-def test_other_lines_are_left_to_the_careful_reader(line):
-    found, labels, rest = read_plain_lines(f"2,b\n{line}\n3,c", np.array([0, LABEL]), ",", ".")
-    assert (found.tolist(), labels, rest) == ([[2]], ["b"], f"{line}\n3,c")
+    with mock.patch.object(table, "_plain_rows", return_value=None):
+        careful = outcome()
+    assert outcome() == careful
 
 
 @pytest.mark.parametrize("size", [1, 50])

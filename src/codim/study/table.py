@@ -2,11 +2,11 @@
 
 import codecs
 import csv
-import io
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from shlex import quote
@@ -51,8 +51,6 @@ def read_table(
 
 
 def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal: str) -> Rows:
-    from codim.study.plain_lines import IGNORED, LABEL, read_plain_lines  # Numba is slow to import
-
     head = list(islice(file, _TITLE_LINES))
     start, delimiter = _find_header(path, head, label)
     below = iter(head[start:])
@@ -64,17 +62,16 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
     names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
     target, features = _choose_columns(path, names, label, ignore)
     columns = [names[index] for index in features]
-    roles = np.full(len(names), IGNORED)
-    roles[features], roles[target] = np.arange(len(features)), LABEL
-    values, labels, rest, empty = [], [], "", 0
-    while not rest and (text := "".join([*unread, file.read(_CHUNK_CHARACTERS), file.readline()])):
-        plain_values, plain_labels, rest = read_plain_lines(text, roles, delimiter, decimal)
-        values.append(plain_values)
-        labels += plain_labels
-        unread.clear()
+    values: list[NDArray] = []
+    labels: list[str] = []
+    lines, empty = unread + file.readlines(_CHUNK_CHARACTERS), 0
+    while decimal == "." and lines and (plain := _plain_rows(lines, delimiter, len(names), target, features)):
+        values.append(plain[0])
+        labels += plain[1]
         check_size(path, (len(labels), len(features)))
+        lines = file.readlines(_CHUNK_CHARACTERS)
     places = [f"line {line}" for line in range(above + 1, above + 1 + len(labels))]
-    for line, cells in _records(path, chain(io.StringIO(rest, newline=""), file), delimiter, above + len(labels)):
+    for line, cells in _records(path, chain(lines, file), delimiter, above + len(labels)):
         if not any(map(str.strip, cells)):
             empty += 1
             continue
@@ -100,6 +97,27 @@ def _parse(path: Path, file: TextIO, label: str, ignore: Sequence[str], decimal:
     }
     noted = [note for note, applies in notes.items() if applies]
     return Rows(path, np.vstack(values), labels, places, columns, noted, left_out)
+
+
+def _plain_rows(
+    lines: list[str], delimiter: str, width: int, target: int, features: list[int]
+) -> tuple[NDArray, list[str]] | None:
+    """The values and labels, if each line is one faultless row. NumPy reads those many times faster than `csv`."""
+    texts: dict[int, list[str]] = {column: [] for column in set(range(width)) - set(features)}
+    keepers: dict[int | str, Callable[[str], int]] = {column: partial(_keep, kept) for column, kept in texts.items()}
+    if any(line.isspace() or line.count('"') % 2 for line in lines):
+        return None
+    try:
+        table = np.loadtxt(lines, delimiter=delimiter, comments=None, quotechar='"', converters=keepers, ndmin=2)
+    except ValueError:
+        return None
+    whole = table.shape == (len(lines), width) and np.isfinite(table).all() and all(texts[target])
+    return (table[:, features], texts[target]) if whole and '"' not in "".join(chain(*texts.values())) else None
+
+
+def _keep(kept: list[str], cell: str) -> int:
+    kept.append(cell.strip())
+    return 0
 
 
 def _records(path: Path, lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
