@@ -8,10 +8,9 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "workflow"))
 
+from codim.config import Config
 from plan.artifact import Artifact, Published
 from plan.catalogue import Catalogue
-
-from codim.config import Config
 
 GROUPS = {  # each counts only the jobs that those above it do not need
     "8 to 12, 15 and 16": r"fig(8|9|10|11|12|15|16)",
@@ -58,4 +57,10 @@ if __name__ == "__main__":
     for column in ("figures", "stage"):
         print(summary(table.drop_duplicates("path"), column), end="\n\n")
     print("Each figure from cold, in core-minutes:")
-    print(table.drop_duplicates(["figure", "path"]).groupby("figure", sort=False)["core_minutes"].sum().round(1).to_string())
+    print(
+        table.drop_duplicates(["figure", "path"])
+        .groupby("figure", sort=False)["core_minutes"]
+        .sum()
+        .round(1)
+        .to_string()
+    )

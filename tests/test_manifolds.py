@@ -53,3 +53,12 @@ def test_bad_arguments():
         codim.Circles(0)
     with pytest.raises(ValueError, match="over 2 GB"):
         codim.Planes(1, 30).grid(1)
+
+
+def test_the_normal_space_of_ones_own_manifold():
+    class Diagonal(codim.Planes):
+        def _tangent_part(self, x, vectors):
+            return np.broadcast_to(vectors.mean(-1, keepdims=True), vectors.shape)
+
+    basis = Diagonal(codim=3, dimension=1).normal_space(np.zeros(4))
+    np.testing.assert_allclose(basis.T @ basis, np.eye(4) - 1 / 4, atol=1e-12)

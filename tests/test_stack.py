@@ -188,3 +188,42 @@ def test_training_goes_on_from_either_learners_checkpoint(by_autograd, make, sha
     codim.train(resumed, x, y, recipe, checkpoint=tmp_path / "run.h5")
     codim.train(whole, x, y, recipe)
     torch.testing.assert_close(flat(resumed), flat(whole), atol=1e-5 if by_autograd else 0, rtol=0)
+
+
+class Negated(nn.Sequential):
+    def __call__(self, x):
+        return -super().__call__(x)
+
+
+def test_a_call_or_a_global_hook_of_ones_own_is_left_to_torch():
+    x = torch.rand(1, 6)
+    assert stack_of(Negated(*dense()), x) is None
+    with nn.modules.module.register_module_forward_pre_hook(lambda *_: None):
+        assert stack_of(dense(), x) is None
+
+
+def test_a_bias_may_be_a_buffer():
+    model, x = dense(), torch.rand(5, 6)
+    del model[4].bias
+    model[4].register_buffer("bias", torch.tensor([0.0, 9.0, 0.0]))
+    np.testing.assert_allclose(stack_of(model, x).forward(x.numpy())[0], model(x).detach(), atol=1e-6)
+
+
+@NETWORKS
+@pytest.mark.parametrize("cut", [np.s_[:2], np.s_[:, :1]])
+def test_weights_of_the_wrong_shape_get_torchs_error(cut, make, shape):
+    model = make()
+    model[0].weight.data = model[0].weight.data[cut].clone()
+    with pytest.raises(RuntimeError, match=r"size|shape|channels"):
+        codim.fgsm(model, torch.rand(2, *shape), [0, 1], 0.1)
+
+
+def test_training_heeds_a_gradient_hook_and_takes_any_layer():
+    x, y, recipe = torch.rand(20, 6), torch.arange(20) % 3, codim.Recipe(epochs=20, learning_rate=0.01)
+    masked, other = dense(), nn.Sequential(nn.Linear(6, 9), nn.PReLU(), nn.Linear(9, 3))
+    before = masked[0].weight.detach().clone()
+    masked[0].weight.register_hook(torch.zeros_like)
+    for model in (masked, other):
+        losses = codim.train(model, x, y, recipe)
+        assert losses[-1] < losses[0]
+    assert torch.equal(masked[0].weight, before)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from codim.attacks.balls import Ball, Bounds
 from codim.attacks.gradient import checked_points
 from codim.geometry.norms import NormLike, as_norm
-from codim.models.logits import as_tensor, batch_size, labeller
+from codim.models.logits import as_tensor, batch_size, labeller, predict
 from codim.progress import Progress
 from codim.trial import Trial
 
@@ -52,6 +52,9 @@ def projection_attack(
     def ask(rows: NDArray, batch: Tensor) -> None:
         """`batch` holds equally many queries for each of the `rows`, one row after another."""
         wrong = oracle(batch).reshape(len(rows), -1) != labels[rows, None]
+        if isinstance(classifier, nn.Module) and wrong.any():  # the model itself confirms what its fast path found
+            hits = np.flatnonzero(wrong)
+            wrong.flat[hits] = predict(classifier, batch[hits]) != labels[rows[hits // wrong.shape[1]]]
         queries[rows] += wrong.shape[1]
         fooled[rows] = wrong.any(1)
         if len(hits := np.flatnonzero(fooled[rows])):

@@ -43,13 +43,9 @@ class Manifold(ABC):
 
     def normal_space(self, point: ArrayLike) -> NDArray:
         """An orthonormal basis (codim, d) of the normal space at one point (d,)."""
-        # Tangents lie in the first k + 1 coordinates, which leaves one normal there. Later axes are the others.
-        basis = np.eye(self.codim, self.ambient_dimension, self.dimension)
-        leading = np.arange(np.shape(point)[-1]) <= self.dimension
-        guesses = np.stack([np.multiply(point, leading), leading])
-        normal = max(self.normal_part(point, guesses), key=lambda vector: float(vector @ vector))
-        basis[0] = normal / np.linalg.norm(normal)
-        return basis
+        probes = np.random.default_rng(0).standard_normal((self.dimension + 1, self.ambient_dimension))
+        tangents = np.linalg.svd(probes - self.normal_part(point, probes), full_matrices=False).Vh[: self.dimension]
+        return np.linalg.qr(tangents.T, "complete").Q[:, self.dimension :].T
 
     def angle_to_normal_space(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
         """Angles (n,) in degrees, from 0 to 90 (section 8.2). A zero vector has none: NaN."""

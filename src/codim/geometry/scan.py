@@ -1,4 +1,7 @@
-"""Compiled loops that turn a screen's lower bounds into exact nearest neighbours."""
+"""Compiled loops that turn a screen's or a tree's lower bounds into exact nearest neighbours.
+
+They share the tie rule, and Numba's cache would miss an edit to it in another file.
+"""
 
 import numpy as np
 from numba import njit
@@ -15,7 +18,7 @@ def _squared_distance(queries: NDArray, row: int, points: NDArray, index: int) -
 
 
 @njit(cache=True, nogil=True, inline="always")
-def insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
+def _insert(squares: NDArray, indices: NDArray, row: int, square: float, index: int) -> None:
     """Keep a row's best few in order of (squared distance, index): this is the tie rule."""
     place = last = squares.shape[1] - 1
     if (square, index) < (squares[row, last], indices[row, last]):
@@ -68,12 +71,12 @@ def scan(
         seed_scores[:] = np.inf
         for lane in range(lanes):
             if minima[lane] < seed_scores[0, seeds - 1]:
-                insert(seed_scores, seed_lanes, 0, float(minima[lane]), lane)
+                _insert(seed_scores, seed_lanes, 0, float(minima[lane]), lane)
         for seed in range(seeds):
             index = seed_lanes[0, seed]
             while scores[row, index] != seed_scores[0, seed]:
                 index += lanes
-            insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+            _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
             scores[row, index] = np.nan  # Fails every later comparison, so it is measured once.
 
         limit = squares[row, k - 1] / unit**2 - shifts[row]
@@ -88,6 +91,57 @@ def scan(
             if minima[lane] <= limit:
                 for index in range(lane, count, lanes):
                     if scores[row, index] <= limit:
-                        insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
+                        _insert(squares, indices, row, _squared_distance(queries, row, points, index), index)
                         limit = squares[row, k - 1] / unit**2 - shifts[row]
     return squares, indices
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _grown(total: float, gap: float, squared: bool) -> float:
+    """Boxes and points both use this, so that rounding can't put a box farther off than a point in it."""
+    return total + gap * gap if squared else max(total, abs(gap))
+
+
+@njit(cache=True, nogil=True)
+def search_tree(
+    points: NDArray,
+    order: NDArray,
+    nodes: NDArray,
+    low: NDArray,
+    high: NDArray,
+    queries: NDArray,
+    runs: NDArray,
+    squared: bool,
+    gaps: NDArray,
+    indices: NDArray,
+) -> None:
+    last, width = gaps.shape[1] - 1, points.shape[1]
+    pending, floors = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
+    limit = np.inf
+    for row in range(len(queries)):
+        if runs[row] != runs[row - 1]:
+            limit = np.inf
+        pending[0], floors[0], depth = 0, 0.0, 1
+        while depth:
+            depth -= 1
+            node, floor = pending[depth], floors[depth]
+            while floor <= limit and nodes[node, 2]:
+                left, right = np.uint64(nodes[node, 2]), np.uint64(nodes[node, 2] + 1)
+                to_left = to_right = 0.0
+                for column in range(width):
+                    value = queries[row, column]
+                    to_left = _grown(to_left, value - min(max(value, low[left, column]), high[left, column]), squared)
+                    to_right = _grown(
+                        to_right, value - min(max(value, low[right, column]), high[right, column]), squared
+                    )
+                node, pending[depth] = (left, right) if to_left <= to_right else (right, left)
+                floor, floors[depth] = min(to_left, to_right), max(to_left, to_right)
+                depth += 1
+            if floor <= limit:
+                for place in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
+                    gap = 0.0
+                    for column in range(width):
+                        gap = _grown(gap, queries[row, column] - points[place, column], squared)
+                    if gap <= limit:
+                        _insert(gaps, indices, row, gap, order[place])
+                        limit = min(limit, gaps[row, last])

@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from codim.geometry.blocks import for_each_block
-from codim.geometry.scan import insert
+from codim.geometry.scan import search_tree
 
 _LEAF, _BLOCK_ROWS = 16, 8192
 
@@ -29,7 +29,7 @@ class Tree:
         gaps, indices = np.full((len(queries), k), np.inf), np.full((len(queries), k), len(self._points))
 
         def work(rows: slice) -> None:
-            _search(self._points, *self._parts, queries[rows], runs[rows], norm == 2, gaps[rows], indices[rows])
+            search_tree(self._points, *self._parts, queries[rows], runs[rows], norm == 2, gaps[rows], indices[rows])
 
         for_each_block(work, len(queries), _BLOCK_ROWS)
         return gaps, indices
@@ -69,54 +69,3 @@ def _build(points: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
             made += 2
         node += 1
     return order, nodes[:made].copy(), low[:made].copy(), high[:made].copy()
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _grown(total: float, gap: float, squared: bool) -> float:
-    """Boxes and points both use this, so that rounding can't put a box farther off than a point in it."""
-    return total + gap * gap if squared else max(total, abs(gap))
-
-
-@njit(cache=True, nogil=True)
-def _search(
-    points: NDArray,
-    order: NDArray,
-    nodes: NDArray,
-    low: NDArray,
-    high: NDArray,
-    queries: NDArray,
-    runs: NDArray,
-    squared: bool,
-    gaps: NDArray,
-    indices: NDArray,
-) -> None:
-    last, width = gaps.shape[1] - 1, points.shape[1]
-    pending, floors = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
-    limit = np.inf
-    for row in range(len(queries)):
-        if runs[row] != runs[row - 1]:
-            limit = np.inf
-        pending[0], floors[0], depth = 0, 0.0, 1
-        while depth:
-            depth -= 1
-            node, floor = pending[depth], floors[depth]
-            while floor <= limit and nodes[node, 2]:
-                left, right = np.uint64(nodes[node, 2]), np.uint64(nodes[node, 2] + 1)
-                to_left = to_right = 0.0
-                for column in range(width):
-                    value = queries[row, column]
-                    to_left = _grown(to_left, value - min(max(value, low[left, column]), high[left, column]), squared)
-                    to_right = _grown(
-                        to_right, value - min(max(value, low[right, column]), high[right, column]), squared
-                    )
-                node, pending[depth] = (left, right) if to_left <= to_right else (right, left)
-                floor, floors[depth] = min(to_left, to_right), max(to_left, to_right)
-                depth += 1
-            if floor <= limit:
-                for place in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
-                    gap = 0.0
-                    for column in range(width):
-                        gap = _grown(gap, queries[row, column] - points[place, column], squared)
-                    if gap <= limit:
-                        insert(gaps, indices, row, gap, order[place])
-                        limit = min(limit, gaps[row, last])

@@ -7,24 +7,36 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+_CALLING = "__call__", "_call_impl", "forward", "__iter__"
 Array = TypeVar("Array", Tensor, np.ndarray)
 
 
 def plain_layers(model: nn.Module) -> list[nn.Module] | None:
     """The layers that act in evaluation mode, or None if the model has a forward method or hooks of its own."""
-    layers = list(model._modules.values()) if type(model).forward is nn.Sequential.forward else [model]
-    if any(layer is None or _is_altered(layer) for layer in (model, *layers)):
+    sequential = all(getattr(type(model), name, None) is getattr(nn.Sequential, name) for name in _CALLING)
+    layers = list(model._modules.values()) if sequential else [model]
+    if nn.modules.module._has_any_global_hook() or any(
+        layer is None or _is_altered(layer) for layer in (model, *layers)
+    ):
         return None
     return [layer for layer in layers if layer is not None and type(layer) not in (nn.Identity, nn.Dropout)]
 
 
 def weights_of(layer: nn.Module) -> tuple[NDArray, NDArray] | None:
-    """The weight and bias as arrays that share their memory, or None if NumPy cannot compute with them."""
-    weight, bias = layer._parameters.get("weight"), layer._parameters.get("bias")
-    if type(weight) is not nn.Parameter or not weight.is_cpu or weight.dtype not in (torch.float32, torch.float64):
+    """The weight and bias as arrays that share their memory, or None unless they fit each other and NumPy."""
+    weight, bias = _as_array(layer.weight), layer.bias
+    if weight is None or weight.ndim < 2:
         return None
-    matrix = weight.detach().numpy()
-    return matrix, np.zeros(len(matrix), matrix.dtype) if bias is None else bias.detach().numpy()
+    offsets = np.zeros(len(weight), weight.dtype) if bias is None else _as_array(bias)
+    if offsets is None or (offsets.shape, offsets.dtype) != (weight.shape[:1], weight.dtype):
+        return None
+    return weight, offsets
+
+
+def _as_array(values: object) -> NDArray | None:
+    if not (isinstance(values, Tensor) and type(values) in (nn.Parameter, Tensor) and values.layout is torch.strided):
+        return None
+    return values.detach().numpy() if values.is_cpu and values.dtype in (torch.float32, torch.float64) else None
 
 
 def is_flatten(layer: nn.Module) -> bool:

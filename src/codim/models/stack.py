@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from codim.geometry.blocks import for_each_block, thread_count
 from codim.models.convnet import GreyConv2d
 from codim.models.sequence import is_flatten, plain_layers, weights_of, with_two_logits
+
+if TYPE_CHECKING:
+    from codim.models.convolution import PooledConvolution
 
 _CACHED_VALUES = 2**16
 _FEWEST_ROWS = 256  # BLAS repacks the weights for each block
@@ -74,7 +77,7 @@ def stack_of(model: nn.Module, x: Tensor) -> Stack | None:
     while len(shape) == 3 and (block := _pooled_convolution(pending[:3], shape)):
         convolution, shape = block
         layers += [convolution] if layers else [_Rearrange((0, 2, 3, 1)), convolution]
-        multiply_adds += 4 * math.prod(shape) * pending[0].get_parameter("weight")[0].numel()
+        multiply_adds += 4 * math.prod(shape) * convolution.weight[0].size
         pending, widest = pending[3:], max(widest, math.prod(shape))
     if pending and is_flatten(pending[0]):
         layers.append(_Rearrange((0, 3, 1, 2) if layers else tuple(range(x.ndim)), flatten=True))
@@ -93,7 +96,9 @@ def stack_of(model: nn.Module, x: Tensor) -> Stack | None:
     return Stack(layers, shape[0], widest, multiply_adds)
 
 
-def _pooled_convolution(layers: list[nn.Module], shape: tuple[int, ...]) -> tuple[Layer, tuple[int, ...]] | None:
+def _pooled_convolution(
+    layers: list[nn.Module], shape: tuple[int, ...]
+) -> "tuple[PooledConvolution, tuple[int, ...]] | None":
     """The layer and its output's shape, if these are a convolution, then 2 × 2 pooling and a ReLU in either order."""
     kinds = [type(layer) for layer in layers]
     if len(kinds) < 3 or kinds[0] not in (nn.Conv2d, GreyConv2d) or set(kinds[1:]) != {nn.MaxPool2d, nn.ReLU}:
@@ -107,11 +112,14 @@ def _pooled_convolution(layers: list[nn.Module], shape: tuple[int, ...]) -> tupl
         *((convolution.kernel_size, size), (convolution.padding, padding)),
         *((convolution.stride, 1), (convolution.dilation, 1), (convolution.groups, 1)),
         *((pool.kernel_size, 2), (pool.stride, 2), (pool.padding, 0), (pool.dilation, 1)),
-        *((pool.ceil_mode, False), (pool.return_indices, False), (convolution.in_channels, shape[0])),
+        *((pool.ceil_mode, False), (pool.return_indices, False)),
     )
     sides = [(side + 2 * padding - size + 1) // 2 for side in shape[1:]]
     standard = all(found in (value, (value, value)) for found, value in required)
-    if not (standard and convolution.padding_mode == "zeros" and weights[0].dtype == np.float32 and min(sides) > 0):
+    fits = weights[0].shape == (convolution.out_channels, shape[0], size, size) and min(*sides, *weights[0].shape) > 0
+    if not (
+        standard and fits and padding >= 0 and convolution.padding_mode == "zeros" and weights[0].dtype == np.float32
+    ):
         return None
     from codim.models.convolution import PooledConvolution  # Numba takes 0.3 s to import
 

@@ -68,11 +68,13 @@ class Snapshots:
             yield
             return
         latest = {name: tensor.clone() for name, tensor in state.items()}
-        _read(self.paths[epoch], state, self.run)
-        self.model.eval()
-        yield
-        for name, tensor in state.items():
-            tensor.copy_(latest[name])
+        try:
+            _read(self.paths[epoch], state, self.run)
+            self.model.eval()
+            yield
+        finally:
+            for name, tensor in state.items():
+                tensor.copy_(latest[name])
 
 
 def remove_checkpoint(path: Path) -> None:

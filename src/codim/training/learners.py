@@ -146,17 +146,12 @@ def learner_for(
     model: nn.Module, batches: Batches, example: Tensor, recipe: Recipe, loss: Loss | None, attacked: bool
 ) -> Learner:
     """The quickest that fits this model, on batches like `example`."""
-    layers, parameters = plain_layers(model) or [], list(model.parameters())
-    owned = [getattr(layer, name) for layer in layers if hasattr(layer, "weight") for name in ("weight", "bias")]
-    # Dropout, and biases that are missing or weights that are shared or frozen, need autograd.
-    plain = len(layers) == len(model._modules) and list(map(id, owned)) == list(map(id, parameters))
-    plain = plain and all(parameter.requires_grad and _is_dense(parameter) for parameter in parameters)
-    if loss is not None or not plain or not stack_of(model, example) or len(parameters[-1]) == 1:
+    if loss is not None or not stack_of(model, example) or not _trains_plainly(model):
         return AutogradLearner(model, recipe, loss)
     if example.ndim == 4 and thread_count() > 1:  # torch shares out a convolution's update, and a stack does not
         return AutogradLearner(model, recipe, loss)
     weights = shallow_weights(model)
-    if weights is None or len(layers) != 3:
+    if weights is None or len(model._modules) != 3:
         return StackLearner(model, recipe, example)
     columns = None
     if isinstance(batches, Shuffled) and not attacked and not recipe.weight_decay:
@@ -165,5 +160,15 @@ def learner_for(
     return ShallowLearner(weights, recipe, columns)
 
 
-def _is_dense(values: Tensor) -> bool:
-    return values.is_contiguous() or values.is_contiguous(memory_format=torch.channels_last)
+def _trains_plainly(model: nn.Module) -> bool:
+    """Dropout, one logit, and parameters that are missing, shared, frozen or hooked all need autograd."""
+    layers, parameters = plain_layers(model) or [], list(model.parameters())
+    owned = [getattr(layer, name) for layer in layers if hasattr(layer, "weight") for name in ("weight", "bias")]
+    if len(layers) != len(model._modules) or list(map(id, owned)) != list(map(id, parameters)):
+        return False
+    return len(parameters[-1]) > 1 and all(
+        each.requires_grad
+        and not (each._backward_hooks or each._post_accumulate_grad_hooks)
+        and (each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last))
+        for each in parameters
+    )
