@@ -78,4 +78,4 @@ def test_the_generic_profile_with_a_stand_in_for_qsub(tmp_path):
     assert tables(cluster) == tables(local) != {}
     submitted = cluster.read("submitted.txt").decode().splitlines()
     assert len(submitted) == 2  # training, and the attack grouped with its evaluation
-    assert all("ncpus=1:mem=2000mb:ngpus=0" in line for line in submitted)
+    assert all("ncpus=1:mem=1200mb:ngpus=0" in line for line in submitted)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from codim.study.sources import Source
+from plan.costs import Cost
 from plan.digest import code_digest, digest_of
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -28,16 +29,6 @@ def call(function: str, /, **keywords: Any) -> Call:
     return {"call": function, "with": keywords}
 
 
-@dataclass(frozen=True)
-class Cost:
-    """What a job asks of the scheduler. `device` is where its networks run: cpu, cuda or auto."""
-
-    threads: int = 1
-    mem_mb: int = 2000
-    minutes: int = 15
-    device: str = "cpu"
-
-
 @dataclass(frozen=True, eq=False)
 class Artifact:
     """The output of one run of `workflow/scripts/<stage>.py`.
@@ -51,7 +42,7 @@ class Artifact:
     settings: dict[str, Any]
     inputs: dict[str, "Artifact"] = field(default_factory=dict)
     hints: dict[str, Any] = field(default_factory=dict)
-    cost: Cost = Cost()
+    cost: Cost = field(default_factory=Cost)
 
     @cached_property
     def digest(self) -> str:

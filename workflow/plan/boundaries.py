@@ -4,7 +4,8 @@ import math
 
 from codim.config import Config
 from plan import stages
-from plan.artifact import Artifact, Cost, call
+from plan.artifact import Artifact, call
+from plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
 from plan.stages import Declaration
 from plan.synthetic import Synthetic
 
@@ -51,13 +52,15 @@ def _tradeoff(config: Config) -> Declaration:
             f"spheres-d{d}", make, (2 * chosen.samples, d), dataset="spheres", codim=1, ambient_dimension=d
         )
         loss = call("codim.certify.relu_bound:robust_loss", eps=eps, norm="inf")
+        cost = Cost(device=stages.device_for(config, heavy=False), seconds_a_pass=dense_pass(d * chosen.hidden_units))
+        points = 2 * chosen.samples * chosen.epochs * min(chosen.retrainings, config.seeds_per_job)
         trained = stages.networks(
             data,
             "certified-linf",
             call("codim.models.shallow:shallow_network", inputs=d, hidden_units=chosen.hidden_units),
             call("codim.training.retraining:retrain", recipe=recipe, loss=loss),
             stages.seed_batches(chosen.retrainings, config.seeds_per_job),
-            Cost(device=stages.device_for(config, heavy=False)),
+            cost.of_passes(2 * PASSES_AN_UPDATE * points),  # the bound runs the network twice
             optimizer="adam",
             adversary="none",
             variant="certified_loss",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from codim.config import Config
 from plan import stages
 from plan.artifact import Artifact, call
+from plan.costs import SECONDS_AN_EXACT_RADIUS
 from plan.mnist import MnistStudy
 from plan.stages import Declaration
 from plan.synthetic import Synthetic
@@ -32,6 +33,7 @@ def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
     trained = study.on_circles("adam") + study.on_planes("adam")
     brackets = call("codim.analysis.radii:network_brackets", **config.evaluation.model_dump(exclude={"backend"}))
     exact = call("codim.analysis.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
+    exact_cost = images.search_cost(mnist.test_images, SECONDS_AN_EXACT_RADIUS)
     synthetic = study.declaration(
         "The exact robustness of 1-NN beside its accuracy on the networks' adversarial examples, with the "
         "networks' own robustness bracketed between a certificate and the best attack.",
@@ -41,7 +43,7 @@ def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
             *(stages.evaluation(batch, "brackets", brackets) for batch in trained),
             *(_exact(study, make(codim)) for make in (study.circles, study.planes) for codim in config.codimensions),
             *images.iterative_attacks(),
-            stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=images.search_cost),
+            stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=exact_cost),
         ],
         "The networks of Figures 9, 10 and 13. A point whose radius equals the budget counts as fooled.",
     )

@@ -10,19 +10,23 @@ from codim.config import Config
 from codim.config.mnist import Checksums, Natural, Robust
 from codim.errors import UserError
 from plan import stages
-from plan.artifact import Artifact, Cost, call
+from plan.artifact import Artifact, call
+from plan.costs import PASSES_AN_UPDATE, SECONDS_A_NEIGHBOR_SEARCH, SECONDS_AN_IMAGE_PASS, Cost
 from plan.digest import file_digest
 from plan.stages import Declaration
 
-TEST_IMAGES = 10_000
+TRAINING_IMAGES, TEST_IMAGES = 60_000, 10_000
 MODELS = ("natural", "robust")
 
 
 class MnistStudy:
     def __init__(self, config: Config) -> None:
         self.mnist, self.backend = config.mnist, config.evaluation.backend
-        self.cost = Cost(self.mnist.threads, 3000, 240, stages.device_for(config, heavy=True))
-        self.search_cost = replace(self.cost, device="cpu")
+        device = stages.device_for(config, heavy=True)
+        self.cost = Cost(self.mnist.threads, 2500, device=device, heavy=True, seconds_a_pass=SECONDS_AN_IMAGE_PASS)
+
+    def search_cost(self, count: int, seconds_each: float = SECONDS_A_NEIGHBOR_SEARCH) -> Cost:
+        return replace(self.cost, device="cpu", seconds=count * seconds_each)
 
     @cached_property
     def data(self) -> Artifact:
@@ -55,8 +59,9 @@ class MnistStudy:
             adversary=adversary,
         )
         columns = {"model": model, "optimizer": "adam", "adversary": "pgd" if adversary else "none"}
-        # The published recipe takes days on a CPU.
-        cost = replace(self.cost, minutes=2880) if recipe.epochs > 20 and self.cost.device == "cpu" else self.cost
+        images = recipe.epochs * (self.mnist.training_images or TRAINING_IMAGES)
+        images = min(images, (recipe.max_steps or images) * recipe.batch_size)
+        cost = self.cost.of_passes(images * (PASSES_AN_UPDATE + (2 * adversary["steps"] if adversary else 0)))
         return stages.networks(self.data, model, architecture, fit, [range(1)], cost, **columns)[0]
 
     def attacked(self, model: str, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
@@ -78,10 +83,9 @@ class MnistStudy:
     def against_neighbors(self, budgets: list[float], sample: int) -> Artifact:
         walk = {"k": self.mnist.neighbors, "steps": self.mnist.neighbor_steps}
         sweep = call("codim.attacks.neighbor:neighbor_sweep", norm="inf", **walk)
-        described = {"attack": "neighbor", "norm": "inf", "backend": "codim"}
-        return stages.examples(
-            self.data, "neighbor-linf", sweep, budgets, sample=sample, cost=self.search_cost, **described
-        )
+        described: dict[str, Any] = {"attack": "neighbor", "norm": "inf", "backend": "codim"}
+        cost = self.search_cost(sample * len(budgets) * self.mnist.neighbor_steps)
+        return stages.examples(self.data, "neighbor-linf", sweep, budgets, sample=sample, cost=cost, **described)
 
     def projected(self, norm: str) -> Artifact:
         mnist = self.mnist
@@ -92,6 +96,7 @@ class MnistStudy:
             sweep,
             [self.budget(norm)],
             sample=mnist.projection_images,
+            passes=mnist.projection_candidates,
             attack="projection",
             norm=norm,
             backend="codim",
@@ -204,7 +209,7 @@ def declare(config: Config) -> dict[str, Declaration]:
                     )
                     for model in MODELS
                 ),
-                stages.evaluation(study.data, "clean", alone, cost=study.search_cost, attack="none"),
+                stages.evaluation(study.data, "clean", alone, cost=study.search_cost(TEST_IMAGES), attack="none"),
                 *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in MODELS),
             ],
             notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None),

@@ -6,7 +6,8 @@ from typing import Any
 from codim.config import Config
 from codim.config.spheres import Spheres
 from plan import stages
-from plan.artifact import Artifact, Call, Cost, call
+from plan.artifact import Artifact, Call, call
+from plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
 from plan.mnist import MnistStudy
 from plan.stages import Declaration
 
@@ -14,13 +15,12 @@ PAPER_TRAINING_POINTS, PAPER_TEST_POINTS = 50_000_000, 20_000_000
 _ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
 _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
 _FEWEST_POINTS_FOR_VERDICTS = 1_000_000
-_POINTS_A_MINUTE = 100_000  # on one slow core
 
 
 class SpheresStudy:
     def __init__(self, config: Config) -> None:
         spheres = self.spheres = config.spheres
-        self.cost = Cost(spheres.threads, 2000, 60, stages.device_for(config, heavy=True))
+        self.cost = Cost(spheres.threads, device=stages.device_for(config, heavy=True), heavy=True)
         self.path = {"steps": spheres.steps, "step_size": spheres.step_size}
         compared = [spheres.other_dimension_points] if spheres.other_dimensions else []
         self.relu = self.network("relu", spheres.relu_points, [*spheres.snapshots, *compared])
@@ -58,7 +58,8 @@ class SpheresStudy:
         )
         label = f"{model}{size['hidden_units']}" + (f"-set{training_set}" if training_set else "")
         architecture = call(f"codim.models.spheres:{_ARCHITECTURES[model]}", **size)
-        cost = replace(self.cost, minutes=self.cost.minutes + points // _POINTS_A_MINUTE)
+        weights = size["hidden_units"] * (size["dimension"] + size["hidden_units"] * (model == "relu"))
+        cost = replace(self.cost, seconds_a_pass=dense_pass(weights)).of_passes(PASSES_AN_UPDATE * points)
         columns: dict[str, Any] = {"model": model, "hidden_units": size["hidden_units"]}
         columns |= {"variant": "fixed_set" if training_set else "online", "training_set": training_set or 0}
         columns |= {"optimizer": "adam", "adversary": "none"}
@@ -70,19 +71,23 @@ class SpheresStudy:
         spheres = self.spheres
         attack = call("codim.attacks.manifold:manifold_sweep", **self.path)
         described: dict[str, Any] = {"attack": "manifold", "norm": "2", "backend": "codim"}
-        found = stages.examples(trained, "manifold", attack, [2 * spheres.outer_radius], cost=self.cost, **described)
+        snapshots = len(trained.settings["fit"]["with"]["snapshots"]) + 1  # the last is measured twice
+        budgets, passes = [2 * spheres.outer_radius], 2 * spheres.steps * snapshots
+        found = stages.examples(trained, "manifold", attack, budgets, passes=passes, **described)
+        final_points = spheres.test_points if trained is self.relu else spheres.other_test_points
         measure = call(
             "codim.analysis.sphere_errors:errors_on_spheres",
-            final_test_points=spheres.test_points if trained is self.relu else spheres.other_test_points,
+            final_test_points=final_points,
             test_points=spheres.other_test_points,
             **spheres.model_dump(include={"outer_radius", "enough_errors"}),
         )
-        return stages.evaluation(trained, "errors", measure, {"examples": found}, cost=self.cost)
+        cost = trained.cost.of_passes(2 * final_points + snapshots * spheres.other_test_points)
+        return stages.evaluation(trained, "errors", measure, {"examples": found}, cost=cost)
 
     def slices(self) -> Artifact:
         shape = {"outer_radius": self.spheres.outer_radius, "resolution": self.spheres.slice_resolution}
         measure = call("codim.analysis.sphere_slices:boundary_slices", **shape, **self.path)
-        return stages.evaluation(self.relu, "slices", measure, cost=self.cost)
+        return stages.evaluation(self.relu, "slices", measure)
 
     def figure(
         self,

@@ -8,11 +8,14 @@ from typing import Any
 
 from codim.attacks.paths import falls_short
 from codim.config import Config
-from plan.artifact import Artifact, Call, Cost, Published, call
+from plan.artifact import Artifact, Call, Published, call
+from plan.costs import SLOWDOWN_THROUGH_CLEVERHANS, Cost
 
 # Every table has these, empty where they do not apply.
 _COLUMNS = ("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "backend", "variant")
 _LARGEST_KEPT_BYTES = 100e6
+# For each test point: scoring one budget, 1-NN's search included; and a measure that runs attacks of its own.
+_PASSES_A_SCORE, _PASSES_A_MEASURE = 6, 500
 
 
 @dataclass(frozen=True)
@@ -96,17 +99,21 @@ def examples(
     *,
     sample: int | None = None,
     cost: Cost | None = None,
+    passes: float = 100,
     **columns: Any,
 ) -> Artifact:
-    """Adversarial examples for `subject`, a file of networks or a bare dataset. Large files are temporary."""
+    """Adversarial examples for `subject`, a file of networks or a bare dataset. Large files are temporary.
+
+    Unless its `cost` is given, the attack is taken to need so many `passes` for each point and budget.
+    """
     settings, inputs = _about(subject, sample, columns)
     points, features = inputs["dataset"].hints["test_shape"]
     size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
     settings |= {"attack": attack, "budgets": list(budgets)}
     hints = {"temporary": size > _LARGEST_KEPT_BYTES}
-    cost = cost or subject.cost
+    cost = cost or _passing(subject, sample, passes * len(budgets))
     at_once = size // max(1, len(settings["seeds"])) // 10**6  # one retraining's points
-    cost = replace(cost, mem_mb=max(cost.mem_mb, 1000 + 2 * at_once))
+    cost = replace(cost, mb=max(cost.mb, 1000 + 3 * at_once))
     return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost)
 
 
@@ -125,7 +132,8 @@ def gradient_examples(
     described = {"attack": attack, "norm": norm, "backend": backend}
     path = {} if attack == "fgsm" else {"steps": steps, "step_size": step_size}
     sweep = call("codim.attacks.sweep:gradient_sweep", **described, **path)
-    return examples(trained, f"{attack}-l{norm}", sweep, budgets, sample=sample, cost=None, **described)
+    passes = 2 * (1 if attack == "fgsm" else steps) * (SLOWDOWN_THROUGH_CLEVERHANS if backend == "cleverhans" else 1)
+    return examples(trained, f"{attack}-l{norm}", sweep, budgets, sample=sample, cost=None, passes=passes, **described)
 
 
 def evaluation(
@@ -146,7 +154,10 @@ def evaluation(
     settings, inputs = _about(subject, sample, columns)
     settings["measure"] = measure
     inputs |= attacks or {}
-    return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs, cost=cost or subject.cost)
+    budgets = sum(len(found.settings["budgets"]) for found in (attacks or {}).values())
+    cost = cost or _passing(subject, sample, _PASSES_A_SCORE * budgets or _PASSES_A_MEASURE)
+    cost = replace(cost, mb=max([cost.mb, *(found.cost.mb for found in (attacks or {}).values())]))
+    return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs, cost=cost)
 
 
 def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -> Artifact:
@@ -154,6 +165,14 @@ def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -
     measure = call("codim.analysis.accuracy:accuracy_under_attack", **options)
     label = f"{found.columns['attack']}-l{found.columns['norm']}-accuracy"
     return evaluation(subject or found.inputs["networks"], label, measure, {"examples": found})
+
+
+def _passing(subject: Artifact, sample: int | None, passes: float) -> Cost:
+    """The cost of so many `passes` of each test point through each of the subject's networks."""
+    if subject.stage != "train":
+        return subject.cost
+    points = subject.inputs["dataset"].hints["test_shape"][0]
+    return subject.cost.of_passes(passes * min(points, sample or points) * len(subject.settings["seeds"]))
 
 
 def _about(

@@ -8,7 +8,8 @@ from codim.config.study import Study
 from codim.errors import UserError
 from codim.study.sources import FOLDER, key_of, sources_of
 from plan import stages
-from plan.artifact import Artifact, Call, Cost, Published, call
+from plan.artifact import Artifact, Call, Published, call
+from plan.costs import Cost
 from plan.report import template_digests
 
 _READING = {"label", "bounds", "standardize", "divide_by", "shape", "classes", "ignore", "keep", "decimal"}
@@ -27,7 +28,7 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         sources = sources_of(study)
     except UserError as error:
         raise UserError(f"config key studies.{name}: {error}") from None
-    cost = Cost(study.threads, mem_mb=4000, minutes=120)
+    cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: the plan does not read the data
     network_cost = replace(cost, device=stages.device_for(config, heavy=False))
     reading = study.model_dump(include={*_READING, "encoding", "seed"})
     read = call("codim.study.intake:read_data", data=sources["data"], test=sources["test"], **reading)

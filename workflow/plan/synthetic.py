@@ -6,8 +6,11 @@ from typing import Any
 
 from codim.config import Config
 from plan import stages
-from plan.artifact import Artifact, Call, Cost, call
+from plan.artifact import Artifact, Call, call
+from plan.costs import PASSES_AN_UPDATE, SLOWDOWN_THROUGH_CLEVERHANS, Cost, dense_pass
 from plan.stages import Declaration
+
+_PASSES_IN_ROW_SPACE = 4  # a whole attack
 
 
 class Synthetic:
@@ -61,11 +64,23 @@ class Synthetic:
             architecture or self.architecture(data),
             fit,
             stages.seed_batches(retrainings or config.retrainings, config.seeds_per_job),
-            Cost(minutes=60, device=stages.device_for(config, heavy=False)),
+            self.training_cost(data, adversary, recipe["epochs"], opponent["backend"]),
             optimizer=optimizer,
             adversary=adversary,
             variant=variant or data.columns["variant"],
         )
+
+    def training_cost(self, data: Artifact, adversary: str, epochs: int, backend: str) -> Cost:
+        config, (tested, inputs) = self.config, data.hints["test_shape"]
+        attack = 2 * config.training.steps
+        if adversary != "none" and backend == "cleverhans":
+            attack *= SLOWDOWN_THROUGH_CLEVERHANS
+        elif adversary != "sign":
+            attack = 0 if adversary == "none" else _PASSES_IN_ROW_SPACE
+        points = data.columns.get("n_train", tested) * epochs * min(config.seeds_per_job, config.retrainings)
+        rate = dense_pass(inputs * config.training.hidden_units)
+        cost = Cost(device=stages.device_for(config, heavy=False), seconds_a_pass=rate)
+        return cost.of_passes(points * (PASSES_AN_UPDATE + attack))
 
     def architecture(self, data: Artifact) -> Call:
         sizes = {"inputs": data.hints["test_shape"][1], "hidden_units": self.config.training.hidden_units}

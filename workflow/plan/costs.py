@@ -1,0 +1,45 @@
+"""What a job asks of a scheduler, from rates measured on one core. `benchmarks/workflow.py` checks them."""
+
+import math
+from dataclasses import dataclass, replace
+
+SECONDS_AN_IMAGE_PASS = 3e-4  # through Madry's network, forward or back
+SECONDS_A_NEIGHBOR_SEARCH = 1.5e-3  # among MNIST's 60,000 images
+SECONDS_AN_EXACT_RADIUS = 1.5e-2  # likewise
+SLOWDOWN_THROUGH_CLEVERHANS = 3
+PASSES_AN_UPDATE = 3  # forward, back, and to the weights
+
+_MARGIN, _START_MINUTES = 3, 10  # for a slower or busier node, and for imports from a shared disk
+_GPU_GAIN, _GPU_HOST_MB = 10, 2000
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`device` is where the job's networks run: cpu, cuda or auto. `seconds` and `mb` are what one core would need.
+
+    A GPU shortens only a `heavy` job, and no job counts on more than two threads' worth of speed.
+    """
+
+    threads: int = 1
+    mb: int = 1200
+    seconds: float = 60
+    device: str = "cpu"
+    heavy: bool = False
+    seconds_a_pass: float = 0  # of one point through the job's network, by which later jobs are sized
+
+    def of_passes(self, count: float) -> "Cost":
+        return replace(self, seconds=count * self.seconds_a_pass)
+
+    @property
+    def mem_mb(self) -> int:
+        return self.mb + _GPU_HOST_MB * (self.device != "cpu")
+
+    @property
+    def minutes(self) -> int:
+        gain = _GPU_GAIN if self.heavy and self.device != "cpu" else min(self.threads, 2)
+        return _START_MINUTES + math.ceil(_MARGIN * self.seconds / 60 / gain)
+
+
+def dense_pass(weights: int) -> float:
+    """Core-seconds for one point's pass through dense layers, the calls around a batch of 128 included."""
+    return 1e-6 + 4e-11 * weights
