@@ -58,7 +58,7 @@ PARTS: dict[str, Callable[[], list[Row]]] = {
 }
 
 if __name__ == "__main__":
-    training(1, adversarial=True, epochs=1)  # loads the compiled kernels
+    training(100, adversarial=True, epochs=1)  # loads the compiled kernels
     one_core()
     for part in sys.argv[1:] or PARTS:
         rows = PARTS[part]()

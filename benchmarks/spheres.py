@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from timing import one_core, peak_flops
 from torch import Tensor, nn
 
 from codim.attacks.manifold import manifold_attack
@@ -67,6 +68,11 @@ def compare(name: str, architecture: Callable[[int], nn.Module], device: torch.d
         peer = architecture(DIMENSION).to(device)
         epoch = partial(plain_epoch, peer, torch.optim.Adam(peer.parameters(), RATE, **options), device)
         report(f"{name}: {EPOCH_POINTS:,} training points, {kind}", ours, seconds(epoch, device))
+    if device.type == "cpu":
+        # Forward, to the weights, and back through all but the first layer.
+        first, *later = (layer.weight.numel() for layer in model.modules() if isinstance(layer, nn.Linear))
+        least = 2 * EPOCH_POINTS * (2 * first + 3 * sum(later)) / peak_flops()
+        print(f"| {name}: those points' matrix products at the peak rate | {least:.3g} | | |")
     recompute_statistics(model, stream, np.random.default_rng(0))
     x, y = stream.draw(ATTACKED, np.random.default_rng(1))
     attack = partial(manifold_attack, model, x, y, steps=STEPS, step_size=STEP_SIZE)
@@ -84,8 +90,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     chosen = select_device(parser.parse_args().device)
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+    one_core()
     print("| Task | codim (s) | plain torch (s) | ratio |\n|---|---|---|---|")
     compare("ReLU", relu_network, chosen)
     compare("Quadratic", QuadraticNetwork, chosen)

@@ -46,7 +46,7 @@ def projection_attack(
     if others.shape[1:] != x.shape[1:]:
         raise ValueError(f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}")
     points, fooled, queries = x.clone(), np.zeros(len(x), bool), np.zeros(len(x), np.int64)
-    oracle, progress = _oracle(classifier, x), Progress("points", len(x))
+    oracle, progress = _oracle(classifier, x), Progress("queries", len(x) * (1 + len(others)))
     labels, size = y.cpu().numpy(), batch_size(x)
 
     def ask(rows: NDArray, batch: Tensor) -> None:
@@ -69,7 +69,8 @@ def projection_attack(
             for part in np.array_split(rows, math.ceil(len(rows) / (size // len(goals)))):
                 ask(part, torch.cat([balls[row].project(goals) for row in part.tolist()]))
             tried += len(goals)
-        progress.advance(len(balls))
+            progress.advance(len(balls) * len(goals))
+        progress.advance(len(balls) * (1 + len(others) - tried))
     return Projected(points.cpu().numpy(), fooled, queries)
 
 
