@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from codim.datasets.mnist import read_mnist
 from codim.geometry.blocks import thread_count
-from codim.geometry.manifolds import Circles, Planes
 from codim.models.nearest_neighbor import NearestNeighbor
 
 Result = TypeVar("Result")
@@ -68,18 +67,6 @@ def main() -> None:
     for eps, (seconds, predicted) in ours.items():
         accuracy = np.mean(predicted == y)
         print(f"codim, noise ±{eps:<4}{seconds:6.2f} s  accuracy {accuracy:.4f}  {fastest / seconds:.1f}x")
-
-    print("Microseconds a query, for one query near each training point")
-    for name, (points, labels) in {
-        "Planes": Planes(1).grid(1.0),
-        "Circles": Circles(500).sample(1000),
-        "dense Planes": Planes(500).grid(0.25),
-    }.items():
-        noise = np.random.default_rng(0).standard_normal(points.shape, np.float32)
-        x = points + noise / np.linalg.norm(noise, axis=1, keepdims=True)
-        searches = {"codim": with_codim} | peers()
-        times = {who: timed(search, points, labels, x)[0] / len(x) * 1e6 for who, search in searches.items()}
-        print(f"{name} {points.shape}:", ", ".join(f"{who} {micros:.1f}" for who, micros in times.items()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,10 @@ from codim.analysis.claims.claim import Claim, Parts, above, below, near
 from codim.analysis.claims.quantities import accuracy_at, difference, select
 from codim.analysis.intervals import accuracy_interval, share_interval
 
-_WEIGHTS = "The paper attacked Madry et al.'s published weights; ours are trained anew."
+_WEIGHTS = (
+    "The paper attacked Madry et al.'s published weights; ours are trained anew, once. "
+    "Past the training budget retrainings differ by more than the intervals."
+)
 _WALK = "The paper gives neither k, the steps nor the budget of this attack."
 
 
