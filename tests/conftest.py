@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import os
+import signal
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes run side by side
 
@@ -27,3 +28,9 @@ def tiny_mnist(tmp_path_factory):
             (folder / f"{FILES[part]}.gz").write_bytes(gzip.compress(content))
             checksums[part] = hashlib.sha256(content).hexdigest()
     return folder, checksums
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_reaches_children():
+    """A shell's background job ignores SIGINT, and the runs that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
