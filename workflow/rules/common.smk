@@ -45,7 +45,7 @@ if workflow.is_main_process and "gpu" not in workflow.global_resources:
 
 
 # To enforce a rate of jobs, Snakemake leaves a timer ticking for each one that has ended: a few hundred
-# take a third of a core. Its default of 100 jobs a second is never reached, so only a lower one is kept.
+# take a quarter of a core. Its default of 100 jobs a second is never reached, so only a lower one is kept.
 onstart:
     rate = workflow.scheduling_settings.max_jobs_per_timespan
     if rate and rate.max_jobs >= 100 * rate.timespan:
