@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, ascend
+from codim.attacks.ascent import BAD_GRADIENT, Ascent, ascend
 from codim.attacks.balls import Ball, lengths
 from codim.attacks.gradient import checked_points
 from codim.models.folding import folded
@@ -58,7 +58,7 @@ def manifold_attack(
         parts = [walker.search(*batch, steps) for batch in zip(x.split(size), y.split(size), strict=True)]
     points, found = map(torch.cat, zip(*parts, strict=True))
     if not points.isfinite().all():
-        raise ValueError("the model's gradient is NaN or infinite")
+        raise ValueError(BAD_GRADIENT)
     return Errors(points, found)
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from codim.attacks.ascent import Ascent, Perturbed
 from codim.attacks.balls import Scalar
-from codim.attacks.row_space_kernel import active_contrasts, climb, land, live_part, project_start, used_columns
+from codim.attacks.row_space_coordinates import active_contrasts, land, live_part, project_start, used_columns
+from codim.attacks.row_space_kernel import LANES, climb
 from codim.models.sequence import with_two_logits
 from codim.models.shallow import ShallowWeights
 
@@ -44,7 +45,7 @@ def ascend_row_space(
     shape, labels, radii = tuple(x.shape), y.numpy(), np.array(budgets, float)
     clean, count = np.ascontiguousarray(x.numpy()).reshape(shape[0], -1), shape[0]
     w2, b2 = with_two_logits(weights.w2), with_two_logits(weights.b2)
-    w1, z, w2 = live_part(weights.w1, weights.b1, w2, _product(clean, weights.w1), radii[-1])
+    w1, z, w2 = live_part(weights.w1, weights.b1, w2, _product(clean, weights.w1), radii[-1], LANES)
     (hidden, inputs), classes = w1.shape, len(w2)
     through_gram, through_weights = _costs(hidden, inputs, classes - 1, ascent.steps, count * len(radii))
     basis, lift = (w1 @ w1.T, w1[:0]) if through_gram < through_weights else (w1, w1.T.copy())
