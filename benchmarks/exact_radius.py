@@ -7,8 +7,8 @@ import numpy as np
 from neighbors import flat_mnist, peak_gigabytes, timed
 from numpy.typing import NDArray
 
+from codim.blocks import thread_count
 from codim.certify.exact import ExactRadius, exact_radius
-from codim.geometry.blocks import thread_count
 from codim.geometry.norms import NormLike
 from codim.models.nearest_neighbor import NearestNeighbor
 

@@ -11,12 +11,12 @@ from timing import one_core, peak_flops
 from torch import Tensor, nn
 
 from codim.attacks.manifold import manifold_attack
-from codim.models.spheres import QuadraticNetwork, relu_network
+from codim.papers.spheres.networks import QuadraticNetwork, relu_network
+from codim.papers.spheres.stream import EPOCH_POINTS, SphereStream
+from codim.papers.spheres.training import recompute_statistics, sigmoid_cross_entropy
 from codim.runtime import select_device
 from codim.training.loop import epochs
-from codim.training.online import recompute_statistics, sigmoid_cross_entropy
 from codim.training.recipe import Recipe
-from codim.training.sphere_stream import EPOCH_POINTS, SphereStream
 
 DIMENSION, OUTER_RADIUS, BATCH, RATE = 500, 1.3, 50, 1e-4
 STEPS, STEP_SIZE, ATTACKED = 200, 0.02, 1000

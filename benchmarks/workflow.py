@@ -9,8 +9,8 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1] / "workflow"))
 
 from codim.config import Config
-from plan.artifact import Artifact, Published
-from plan.catalogue import Catalogue
+from codim.plan.artifact import Artifact, Published
+from codim.plan.catalogue import Catalogue
 
 GROUPS = {  # each counts only the jobs that those above it do not need
     "8 to 12, 15 and 16": r"fig(8|9|10|11|12|15|16)",

@@ -7,6 +7,7 @@ from .attacks.projection import projection_attack as projection_attack
 from .attacks.worst_case import worst_case as worst_case
 from .certify.brackets import radius_bracket as radius_bracket
 from .certify.exact import exact_radius as exact_radius
+from .datasets.intake import read_data as read_data
 from .datasets.mnist import read_mnist as read_mnist
 from .geometry.decision_axis import cover_radius as cover_radius
 from .geometry.decision_axis import decision_axis as decision_axis
@@ -37,12 +38,11 @@ from .geometry.volumes import log_sphere_cover_size as log_sphere_cover_size
 from .geometry.volumes import log_sphere_covered_share as log_sphere_covered_share
 from .geometry.volumes import log_sphere_tube_volume as log_sphere_tube_volume
 from .geometry.volumes import log_tube_cover_size as log_tube_cover_size
+from .models.classifier import predict as predict
 from .models.convnet import madry_network as madry_network
-from .models.logits import predict as predict
 from .models.nearest_neighbor import NearestNeighbor as NearestNeighbor
 from .models.shallow import shallow_network as shallow_network
 from .models.user_model import load_model as load_model
-from .study.intake import read_data as read_data
 from .training.adversary import Adversary as Adversary
 from .training.loop import train as train
 from .training.recipe import Recipe as Recipe

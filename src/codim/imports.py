@@ -1,13 +1,17 @@
-"""Follow a module's imports through its source, without running any of it."""
+"""Read a module's imports and its meaning from its source, without running any of it."""
 
 import ast
+import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from codim.errors import UserError
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +41,21 @@ def file_of(folder: Path, name: str) -> Path | None:
     return next((file for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()), None)
 
 
-def module_in(folder: Path, name: str) -> Module | None:
+def module_in(folder: Path, name: str, *, typing: bool = True) -> Module | None:
     file = file_of(folder, name)
-    return read_module(file, file.parent.relative_to(folder).parts) if file else None
+    return read_module(file, file.parent.relative_to(folder).parts, typing=typing) if file else None
 
 
-def read_module(file: Path, package: tuple[str, ...] = ()) -> Module:
+def read_module(file: Path, package: tuple[str, ...] = (), *, typing: bool = True) -> Module:
+    """Without `typing`, imports that only a type checker follows are left out."""
     try:
         tree = ast.parse(file.read_bytes())
     except SyntaxError as error:
         raise UserError(f"{file} is not valid Python: {error}") from None
-    return Module(file, tree, tuple(_imports(tree, package)))
+    return Module(file, tree, tuple(_imports(tree, package, typing)))
 
 
-def _imports(node: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+def _imports(node: ast.AST, package: tuple[str, ...], typing: bool) -> Iterator[str]:
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
@@ -58,6 +63,46 @@ def _imports(node: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
         base = [*above, node.module] if node.module else list(above)
         yield ".".join(base)
         yield from (".".join([*base, alias.name]) for alias in node.names)
-    for block in _BLOCKS:  # an import is a statement, so expressions, which are most of a tree, are skipped
+    unrun = not typing and isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
+    for block in _BLOCKS[unrun:]:  # an import is a statement, so expressions, which are most of a tree, are skipped
         for child in getattr(node, block, ()):
-            yield from _imports(child, package)
+            yield from _imports(child, package, typing)
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def meaning_of(tree: ast.Module) -> str:
+    """The digest of a module's code without its comments, docstrings and layout, which it drops from `tree`."""
+    tokens: list[str] = []
+    pending: list[Any] = [tree]
+    # `ast.dump` and `ast.unparse` differ between Python versions, which add empty fields and f-string pieces.
+    while pending:
+        node = pending.pop()
+        kind = type(node)
+        if kind is ast.Name:  # the commonest node; the general case gives the same tokens
+            tokens += "Name(id)", repr(node.id)
+        elif kind is ast.Constant:
+            tokens.append(repr(node.value))
+        elif kind is list:
+            tokens.append(f"[{len(node)}]")
+            pending += node
+        elif isinstance(node, ast.AST):
+            _drop_inert(node)
+            filled = []
+            for name in node._fields:
+                if name != "ctx" and (value := getattr(node, name, None)) is not None and value != []:
+                    filled.append(name)
+                    pending.append(value)
+            tokens.append(f"{kind.__name__}({','.join(filled)})")
+        else:
+            tokens.append(repr(node))
+    return digest_of(tokens)
+
+
+def _drop_inert(node: ast.AST) -> None:
+    if isinstance(node, ast.JoinedStr):
+        node.values = [part for part in node.values if getattr(part, "value", None) != ""]
+    elif isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False):
+        node.body = node.body[1:]

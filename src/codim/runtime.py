@@ -8,6 +8,8 @@ import torch
 
 from codim.errors import UserError
 
+Scalar = float | torch.Tensor  # a CUDA graph needs its changing numbers as tensors
+
 
 def select_device(name: str) -> torch.device:
     """The device for `auto`, `cpu` or `cuda`. CUDA is set to repeatable kernels and true float32."""

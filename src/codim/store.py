@@ -1,8 +1,6 @@
 """HDF5 in and out: atomic, versioned, with provenance, and readable by plain h5py (docs/files.md)."""
 
-import errno
 import json
-import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from numpy.typing import NDArray
 
 from codim.datasets.dataset import Dataset
 from codim.errors import UserError
+from codim.files import atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,29 +22,6 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _LIBRARIES = ("codim", "cleverhans", "h5py", "numba", "numpy", "pandas", "scipy", "torch")
 _DATASET_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
-
-
-@contextmanager
-def atomically(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a path to write to, which becomes `path` only if the block ends well.
-
-    `durable` waits for the disk first, so that a power cut cannot leave a hollow file either.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        if durable:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:  # h5py raises either, with the cause only in the text
-        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
-            remedy = "Free some space (see `snakemake prune`) and run again; finished files are intact."
-            raise UserError(f"there is no room to write {path}. {remedy}") from error
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -58,17 +34,37 @@ def create(
         h5py.File(partial, "w", locking=False, track_order=True) as file,
     ):
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-        file.attrs.update(format="codim", format_version=FORMAT_VERSION, kind=kind)
+        file.attrs.update(format="codim", format_version=FORMAT_VERSION, kind=kind, name=path.name)
         file.attrs.update(settings=json.dumps(settings, sort_keys=True), versions=json.dumps(versions))
         file.attrs["seeds"] = np.array(seeds, np.int64)
+        file.flush()  # so that what a killed job leaves can be told from a user's file
         yield file
 
 
-def open_file(path: Path, kind: str) -> h5py.File:
-    """Open one of our files for reading. It takes no lock, since finished files never change."""
-    remedy = "Delete it and run again to rebuild it."
+def open_hdf5(path: Path) -> h5py.File:
+    """For reading, with no lock. Through its usual driver, HDF5 refuses that for a file that the user has open."""
+    return h5py.File(path, "r", driver="stdio", locking=False)
+
+
+def wrote(path: Path) -> bool:
+    """Whether codim wrote this very file, whole or in part. A copy under another name is the user's."""
     try:
-        file = h5py.File(path, "r", locking=False)
+        with open_hdf5(path) as file:
+            name = file.attrs.get("name", path.name)
+            named = path.name in (name, f".{name}.partial") and not path.is_symlink()
+            return named and "format_version" in file.attrs and str(file.attrs.get("format")) == "codim"
+    except OSError:
+        return False
+
+
+def open_file(path: Path, kind: str, remedy: str = "Delete it and run again to rebuild it.") -> h5py.File:
+    """Open one of our files for reading."""
+    try:
+        path.open("rb").close()
+    except OSError as error:  # not a sign of damage
+        raise UserError(f"{path} cannot be opened: {error.strerror}.") from error
+    try:
+        file = open_hdf5(path)
     except OSError as error:
         raise UserError(f"{path} cannot be read as HDF5: {error}. {remedy}") from error
     found = dict(file.attrs)

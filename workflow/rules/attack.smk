@@ -1,7 +1,8 @@
 rule attack:
     """Make adversarial examples for a batch of retrainings."""
     input:
-        unpack(ATTACK.inputs),
+        dataset=ATTACK.inputs("dataset", "intake"),
+        networks=ATTACK.inputs("train"),
     output:
         examples="data/adversarial/{name}.h5",
     log:
@@ -18,9 +19,10 @@ rule attack:
         runtime=ATTACK.runtime,
         gpu=ATTACK.gpu,
     params:
-        command=ATTACK.command,
+        script=SCRIPTS / "attack.py",
+        job=ATTACK.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 use rule attack as attack_large with:

@@ -1,7 +1,5 @@
 rule dataset:
     """Sample a manifold, or read a published dataset."""
-    input:
-        unpack(DATASET.inputs),
     output:
         dataset="data/datasets/{name}.h5",
     log:
@@ -16,9 +14,10 @@ rule dataset:
         mem_mb=DATASET.mem_mb,
         runtime=DATASET.runtime,
     params:
-        command=DATASET.command,
+        script=SCRIPTS / "dataset.py",
+        job=DATASET.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule datasets:

@@ -1,7 +1,10 @@
 rule evaluate:
     """Score the networks and 1-NN, or take another measure of a batch of retrainings."""
     input:
-        unpack(EVALUATE.inputs),
+        dataset=EVALUATE.inputs("dataset", "intake"),
+        networks=EVALUATE.inputs("train"),
+        examples=EVALUATE.inputs("attack"),
+        evaluations=EVALUATE.inputs("evaluate"),
     output:
         table="data/evaluations/{name}.h5",
     log:
@@ -20,9 +23,10 @@ rule evaluate:
         runtime=EVALUATE.runtime,
         gpu=EVALUATE.gpu,
     params:
-        command=EVALUATE.command,
+        script=SCRIPTS / "evaluate.py",
+        job=EVALUATE.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule evaluations:

@@ -1,12 +1,13 @@
 rule figure:
     """Draw a figure, and write its numbers beside it."""
     input:
-        unpack(FIGURE.inputs),
+        evaluations=FIGURE.inputs("evaluate"),
+        figures=FIGURE.inputs("figure"),
         outdated=FIGURE.outdated,
     output:
-        pdf=report(f"{catalogue.folder}/{{name}}.pdf", caption="../report/figure.rst", category="Figures"),
-        png=f"{catalogue.folder}/{{name}}.png",
-        csv=report(f"{catalogue.folder}/{{name}}.csv", caption="../report/figure.rst", category="Tables"),
+        pdf=report(update(f"{catalogue.folder}/{{name}}.pdf"), caption="../report/figure.rst", category="Figures"),
+        png=update(f"{catalogue.folder}/{{name}}.png"),
+        csv=report(update(f"{catalogue.folder}/{{name}}.csv"), caption="../report/figure.rst", category="Tables"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
     benchmark:
@@ -19,10 +20,11 @@ rule figure:
         mem_mb=FIGURE.mem_mb,
         runtime=FIGURE.runtime,
     params:
-        command=FIGURE.command,
+        script=SCRIPTS / "figure.py",
+        job=FIGURE.job,
         caption=FIGURE.caption,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule figures:

@@ -1,3 +1,6 @@
+RUN_PRUNE = "printf %s {params.unused:q} | {PYTHON:q} -P {params.script:q} {params.option} 2>&1 | tee {log:q}"
+
+
 rule prune:
     """List the cached files that this config does not use."""
     log:
@@ -6,13 +9,23 @@ rule prune:
     conda:
         ENVIRONMENT
     params:
-        command=prune_command(),
+        script=SCRIPTS / "prune.py",
+        unused=unused_files,
+        option="",
     shell:
-        RUN_JOB
+        RUN_PRUNE
 
 
-use rule prune as prune_remove with:
+rule prune_remove:
+    """Delete the cached files that this config does not use, those of other configs and studies included."""
     log:
         "logs/prune_remove.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
     params:
-        command=prune_command("--remove"),
+        script=SCRIPTS / "prune.py",
+        unused=unused_files,
+        option="--remove",
+    shell:
+        RUN_PRUNE

@@ -1,10 +1,10 @@
 rule page:
     """Gather the verdicts and every figure into one self-contained page."""
     input:
-        unpack(REPORT.inputs),
+        figures=REPORT.inputs("figure"),
         outdated=REPORT.outdated,
     output:
-        html=f"{catalogue.folder}/{{name,report}}.html",
+        html=update(f"{catalogue.folder}/{{name,report}}.html"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
     benchmark:
@@ -17,6 +17,7 @@ rule page:
         mem_mb=REPORT.mem_mb,
         runtime=REPORT.runtime,
     params:
-        command=REPORT.command,
+        script=SCRIPTS / "report.py",
+        job=REPORT.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT

@@ -1,13 +1,4 @@
-from codim.study.sources import FOLDER as STUDIES
-from codim.study.sources import check_name_is_free
-
-INTAKE, STUDY = Stage("intake"), Stage("study")
-
-try:
-    for study_name, study_page in catalogue.studies.items():
-        check_name_is_free(study_name, study_page.settings["key"])
-except UserError as error:
-    sys.exit(f"Error: {error}")
+from codim.studies.sources import FOLDER as STUDIES
 
 
 rule intake:
@@ -25,18 +16,22 @@ rule intake:
         mem_mb=INTAKE.mem_mb,
         runtime=INTAKE.runtime,
     params:
-        command=INTAKE.command,
+        script=SCRIPTS / "intake.py",
+        job=INTAKE.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule study:
     """Write a study's page, with its tables and plots beside it."""
     input:
-        unpack(STUDY.inputs),
+        dataset=STUDY.inputs("intake"),
+        evaluations=STUDY.inputs("evaluate"),
         outdated=STUDY.outdated,
     output:
-        html=f"{STUDIES}/{{name}}/report.html",
+        html=update(f"{STUDIES}/{{name}}/report.html"),
+        # The old page stays until the new one is whole, so only this shows that a cluster job got to its end.
+        ended=temp(touch("logs/study/{name}.ended")),
     log:
         "logs/study/{name}.log",
     benchmark:
@@ -48,9 +43,10 @@ rule study:
         mem_mb=STUDY.mem_mb,
         runtime=STUDY.runtime,
     params:
-        command=STUDY.command,
+        script=SCRIPTS / "study.py",
+        job=STUDY.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule studies:

@@ -1,7 +1,7 @@
 rule train:
     """Train a batch of retrainings."""
     input:
-        unpack(TRAIN.inputs),
+        dataset=TRAIN.inputs("dataset", "intake"),
     output:
         networks="data/models/{name}.h5",
     log:
@@ -18,9 +18,10 @@ rule train:
         runtime=TRAIN.runtime,
         gpu=TRAIN.gpu,
     params:
-        command=TRAIN.command,
+        script=SCRIPTS / "train.py",
+        job=TRAIN.job,
     shell:
-        RUN_JOB
+        RUN_SCRIPT
 
 
 rule models:

@@ -1,17 +1,10 @@
 """Gather a figure's table, and draw it."""
 
-import pandas as pd
+from codim.jobs.drawing import figure_table
+from codim.jobs.job import Job
+from codim.plots.page import figure_files
 
-from codim import store
-from codim.job import current_job
-from codim.plots.page import read_figure_table, save_figure
 
-with current_job() as job:
-    if "summarize" in job.settings:  # its inputs are other figures
-        table = job.function("summarize")({name: read_figure_table(pdf) for name, pdf in job.inputs.items()})
-    else:
-        tables = [store.read_table(path) for path in job.inputs.values()]
-        if job.settings["tabulate"]:
-            tables.append(job.function("tabulate")())
-        table = pd.concat(tables, ignore_index=True)
-    save_figure(table, job.function("draw"), job.output, job.settings["notes"], job.hints["digest"])
+def main(job: Job) -> None:
+    table, draw = figure_table(job), job.function("draw")
+    job.publish(figure_files(table, draw, job.output, job.settings["notes"], job.hints["digest"]))

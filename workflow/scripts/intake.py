@@ -1,10 +1,11 @@
 """Read and check a user's data."""
 
 from codim import store
-from codim.job import current_job
+from codim.jobs.job import Job
 
-with current_job() as job:
+
+def main(job: Job) -> None:
     dataset, description = job.function("read")()
-    with store.create(job.output, "dataset", job.provenance(), [job.settings["read"]["with"]["seed"]]) as file:
+    with job.create("dataset", [job.settings["read"]["with"]["seed"]]) as file:
         store.write_dataset(file, dataset)
         description.write(file)

@@ -1,16 +1,17 @@
-"""List unused cache files, or remove them."""
+"""List the unused cache files among those on the standard input, or with `--remove` delete them."""
 
-import argparse
+import json
+import sys
 from pathlib import Path
 
-parser = argparse.ArgumentParser()
-parser.add_argument("--remove", action="store_true")
-parser.add_argument("paths", nargs="*", type=Path)
-arguments = parser.parse_args()
-megabytes = sum(path.stat().st_size for path in arguments.paths) / 1e6
-for path in arguments.paths:
+from codim import store
+
+remove = "--remove" in sys.argv
+paths = [path for path in map(Path, json.load(sys.stdin)) if store.wrote(path)]
+megabytes = sum(path.stat().st_size for path in paths) / 1e6
+for path in paths:
     print(path)
-    if arguments.remove:
+    if remove:
         path.unlink()
-outcome = "removed" if arguments.remove else "unused by this config; the target prune_remove deletes them"
-print(f"{len(arguments.paths)} files, {megabytes:.0f} MB: {outcome}")
+outcome = "removed" if remove else "unused by this config; the target prune_remove deletes them"
+print(f"{len(paths)} files, {megabytes:.0f} MB: {outcome}")

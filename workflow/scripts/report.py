@@ -1,8 +1,9 @@
 """Gather the verdicts and the figures into one page."""
 
-from codim.job import current_job
-from codim.report.reproduction import write_reproduction
+from codim.jobs.job import Job
+from codim.papers.report import reproduction_page
 
-with current_job() as job:
+
+def main(job: Job) -> None:
     figures = [{**figure, "pdf": job.inputs[figure["name"]]} for figure in job.settings["figures"]]
-    write_reproduction(job.output, job.inputs["claims"].with_suffix(".csv"), figures, job.hints["digest"])
+    job.publish({job.output: reproduction_page(job.inputs["claims"].with_suffix(".csv"), figures, job.hints["digest"])})

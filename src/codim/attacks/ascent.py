@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from codim.attacks.balls import Ball, Bounds, Scalar, lengths, steepest
+from codim.attacks.balls import Ball, lengths, steepest
+from codim.geometry.threat import Threat
 from codim.models.logits import Logits, check_labels
+from codim.runtime import Scalar
 
 StepRule = Literal["pgd", "cleverhans", "sign"]
 BAD_GRADIENT = "the model's gradient is NaN or infinite"
@@ -25,15 +27,14 @@ class Ascent:
     where the batch-mean cross-entropy's gradient is below 1e-6. `sign` steps by the gradient's sign.
     """
 
-    norm: float
+    threat: Threat
     steps: int
     step_size: Scalar
-    bounds: Bounds = None
     rule: StepRule = "pgd"
 
     def floor(self, batch: int) -> float:
         """The length of one point's cross-entropy gradient below which the step shrinks."""
-        return _CLEVERHANS_FLOOR * batch if self.rule == "cleverhans" and self.norm == 2 else 0.0
+        return _CLEVERHANS_FLOOR * batch if self.rule == "cleverhans" and self.threat.norm == 2 else 0.0
 
 
 class Region(Protocol):
@@ -64,7 +65,7 @@ def ascend(
     region: type[Ball] = Ball,
 ) -> Perturbed:
     """The autograd engine. A subclass of `Ball` as `region` narrows where the points may go."""
-    balls = [region(x, eps, ascent.norm, ascent.bounds) for eps in budgets]
+    balls = [region(x, eps, ascent.threat) for eps in budgets]
     points, directions = zip(*walk(balls[0].start(noise), _Heading(logits, y, ascent), balls, ascent), strict=True)
     return Perturbed(torch.stack(points), torch.stack([lengths(last).flatten() == 0 for last in directions]))
 
@@ -109,7 +110,7 @@ class _Heading:
         (gradient,) = torch.autograd.grad(logits, points, pull, materialize_grads=True)
         if self.logits.checked and not math.isfinite(gradient.sum()):
             raise ValueError(BAD_GRADIENT)
-        direction = steepest(gradient, math.inf if self.ascent.rule == "sign" else self.ascent.norm)
+        direction = steepest(gradient, math.inf if self.ascent.rule == "sign" else self.ascent.threat.norm)
         if floor := self.ascent.floor(len(points)):
             doubt = (rivals.logsumexp(0) - logits.detach().gather(1, self.y[:, None])[:, 0]).sigmoid()
             length = lengths(gradient)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Bounds = tuple[float, float] | None
-Scalar = float | Tensor  # a CUDA graph needs its changing numbers as tensors
+from codim.geometry.threat import Threat
+from codim.runtime import Scalar
 
 
 def lengths(vectors: Tensor) -> Tensor:
@@ -39,19 +39,27 @@ def cube_noise(rng: np.random.Generator, like: Tensor) -> Tensor:
 
 
 class Ball:
-    """The points within `eps` of each row of `centre`, and inside the box `bounds` if there is one."""
+    """The points within `eps` of each row of `centre` that `threat` allows."""
 
-    def __init__(self, centre: Tensor, eps: Scalar, norm: float, bounds: Bounds = None) -> None:
-        self.centre, self.eps, self.norm, self.bounds = centre, eps, norm, bounds
-        if norm == math.inf:
-            self.low, self.high = self._boxed(centre - eps), self._boxed(centre + eps)
+    def __init__(self, centre: Tensor, eps: Scalar, threat: Threat) -> None:
+        self.centre, self.eps, self.threat, self.norm = centre, eps, threat, threat.norm
+        self.box = threat.bounds
+        if not threat.uniform:
+            sides = map(centre.new_tensor, threat.bounds or (-math.inf, math.inf))
+            low, high = (side.view(centre.shape[1:]) if side.ndim else side for side in sides)
+            self.box = low, high
+            if threat.fixed is not None:
+                fixed = torch.tensor(threat.fixed, device=centre.device).view(centre.shape[1:])
+                self.box = centre.where(fixed, low), centre.where(fixed, high)
+        if self.norm == math.inf:
+            self.low, self.high = self.boxed(centre - eps), self.boxed(centre + eps)
 
     def project(self, points: Tensor) -> Tensor:
         if self.norm == math.inf:
             return points.clamp(self.low, self.high)
-        offset = self._boxed(points) - self.centre
+        offset = self.boxed(points) - self.centre
         shrink = (self.eps / lengths(offset).clamp_min_(torch.finfo(offset.dtype).tiny)).clamp_max_(1)
-        return self._boxed(self.centre.addcmul(offset, shrink))
+        return self.boxed(self.centre.addcmul(offset, shrink))
 
     def step(self, points: Tensor, direction: Tensor, size: Scalar) -> Tensor:
         moved = points.addcmul(direction, size) if isinstance(size, Tensor) else points.add(direction, alpha=size)
@@ -61,10 +69,10 @@ class Ball:
         """The centre, or as in cleverhans a point of the cube of half-side `eps`, projected."""
         if noise is None:
             return self.centre
-        return self._boxed(Ball(self.centre, self.eps, self.norm).project(self.centre + self.eps * noise))
+        return self.boxed(Ball(self.centre, self.eps, Threat(self.norm)).project(self.centre + self.eps * noise))
 
-    def _boxed(self, points: Tensor) -> Tensor:
-        return points if self.bounds is None else points.clamp(*self.bounds)
+    def boxed(self, points: Tensor) -> Tensor:
+        return points if self.box is None else points.clamp(*self.box)
 
 
 def _row_axes(vectors: Tensor) -> tuple[int, ...]:

@@ -4,25 +4,24 @@ import copy
 import math
 import warnings
 from collections.abc import Sequence
-from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, Engine, Perturbed, ascend
-from codim.attacks.balls import Bounds, cube_noise
+from codim.attacks.ascent import Ascent, Perturbed, ascend
+from codim.attacks.balls import cube_noise
 from codim.attacks.paths import default_step, falls_short
-from codim.attacks.reference import ascend_cleverhans
-from codim.geometry.norms import NormLike, as_norm
-from codim.models.logits import Logits, as_input, as_tensor, batch_size, check_labels, evaluating, labeller
-from codim.models.shallow import shallow_weights
-from codim.models.stack import stack_of
+from codim.attacks.reference import Backend, ascend_cleverhans
+from codim.engines.choice import fast_engine
+from codim.geometry.norms import NormLike
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Network, as_network
+from codim.models.logits import as_tensor, batch_size
 
 Points = TypeVar("Points", Tensor, np.ndarray)
-Backend = Literal["codim", "cleverhans"]
 
 
 def fgsm(
@@ -71,7 +70,7 @@ def pgd(
 
 
 def perturb(
-    model: nn.Module,
+    model: nn.Module | Network,
     x: Tensor | ArrayLike,
     y: Tensor | ArrayLike,
     budgets: Sequence[float],
@@ -89,7 +88,9 @@ def perturb(
     """
     budgets = [float(eps) for eps in budgets]
     _check_settings(budgets, steps, step_size)
-    x, y = checked_points(model, x, y, bounds)
+    network = as_network(model)
+    x, y = network.checked(x, y)
+    threat = Threat.around(x, norm, bounds)
     if not len(x):
         return Perturbed(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
     noise = None if seed is None else cube_noise(np.random.default_rng(seed), x)
@@ -97,47 +98,23 @@ def perturb(
     found = []
     for group in [budgets] if together else [[eps] for eps in budgets]:
         size = default_step(group[0], steps) if step_size is None else float(step_size)
-        ascent = Ascent(as_norm(norm), steps, size, bounds)
-        found.append(_run(model, x, y, group, ascent, noise, backend))
+        found.append(_run(network, x, y, group, Ascent(threat, steps, size), noise, backend))
     return _joined(found, 0)
 
 
-def row_space_engine(model: nn.Module, x: Tensor, ascent: Ascent, budgets: int = 1) -> Engine | None:
-    """The row-space kernel, where it applies to this model and pays off for this many points."""
-    if ascent.norm != 2 or ascent.bounds is not None or ascent.rule == "sign" or ascent.steps * budgets == 1:
-        return None
-    weights = shallow_weights(model, x.ndim)
-    if weights is None or weights.w1.shape[1] != x.shape[1:].numel():
-        return None
-    from codim.attacks.row_space import ascend_row_space, pays_off  # Numba takes 0.3 s to import
-
-    return partial(ascend_row_space, weights) if pays_off(weights, ascent.steps, len(x) * budgets) else None
-
-
 def _run(
-    model: nn.Module,
-    x: Tensor,
-    y: Tensor,
-    budgets: list[float],
-    ascent: Ascent,
-    noise: Tensor | None,
-    backend: Backend,
+    network: Network, x: Tensor, y: Tensor, budgets: list[float], ascent: Ascent, noise: Tensor | None, backend: Backend
 ) -> Perturbed:
     if backend not in ("codim", "cleverhans"):
         raise ValueError(f'backend must be "codim" or "cleverhans", not {backend!r}')
-    if backend == "codim" and (stack := stack_of(model, x)):
-        from codim.attacks.stacked import ascend_stack  # Numba takes 0.3 s to import
-
-        check_labels(y, stack.classes)
-        if engine := row_space_engine(model, x, ascent, len(budgets)):
-            labeller(model, x)(x[:1])  # refuses weights that are not finite
-        return (engine or partial(ascend_stack, stack))(x, y, budgets, ascent, noise)
-    with evaluating(model):
+    if backend == "codim" and (engine := fast_engine(network, x, ascent, len(budgets), y)):
+        return engine(x, y, budgets, ascent, noise)
+    with network.evaluating():
         x, y = as_tensor(x), as_tensor(y)  # out of the caller's inference mode
         if backend == "cleverhans":
             # One batch, since its step depends on the batch's size; a copy, since it writes to `.grad`.
-            return ascend_cleverhans(Logits(copy.deepcopy(model)), x, y, budgets, ascent, noise)
-        logits, size = Logits(model), batch_size(x)
+            return ascend_cleverhans(copy.deepcopy(network).differentiable(), x, y, budgets, ascent, noise)
+        logits, size = network.differentiable(), batch_size(x)
         batches = [slice(first, first + size) for first in range(0, len(x), size)]
         return _joined(
             [ascend(logits, x[b], y[b], budgets, ascent, None if noise is None else noise[b]) for b in batches], 1
@@ -170,21 +147,3 @@ def _check_settings(budgets: list[float], steps: int, step_size: float | None) -
     if falls_short(budgets[-1], steps, step_size):
         message = f"{steps} steps of {step_size} cannot reach eps = {budgets[-1]}, so robustness is overstated"
         warnings.warn(message, stacklevel=4)
-
-
-def checked_points(
-    model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike, bounds: Bounds
-) -> tuple[Tensor, Tensor]:
-    """Points and labels as the model takes them, or an error that says what is wrong with them."""
-    x, y = as_input(model, as_tensor(x)), as_tensor(y)
-    if x.ndim < 2 or y.shape != x.shape[:1]:
-        raise ValueError(f"x must be (n, ...) and y (n,), not {tuple(x.shape)} and {tuple(y.shape)}")
-    if y.is_floating_point() and (y != y.round()).any():
-        raise ValueError(f"label {float(y[y != y.round()][0])} is not a whole number")
-    if len(x):
-        low, high = x.aminmax()
-        if not math.isfinite(float(high) - float(low)):
-            raise ValueError("x holds NaN or infinite values")
-        if bounds is not None and (low < bounds[0] or high > bounds[1]):
-            raise ValueError(f"x spans {float(low):g} to {float(high):g}, outside the bounds {tuple(bounds)}")
-    return x, y.to(x.device, torch.int64).contiguous()

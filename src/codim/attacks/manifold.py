@@ -3,17 +3,16 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from codim.attacks.ascent import BAD_GRADIENT, Ascent, ascend
 from codim.attacks.balls import Ball, lengths
-from codim.attacks.gradient import checked_points
+from codim.geometry.threat import Threat
+from codim.models.classifier import Network, as_network
 from codim.models.folding import folded
-from codim.models.logits import Logits, batch_size, check_labels, evaluating, logits_of
-from codim.trial import Trial
+from codim.models.logits import Logits, batch_size, check_labels, lead_of
 
 _HALVINGS = 5
 _LEAST_LEAD = 1e-4  # of a wrong logit over the true one, so that rounding does not undo an error
@@ -46,15 +45,16 @@ def manifold_attack(
     """
     if not (steps >= 1 and 0 < step_size < math.inf):
         raise ValueError(f"steps and step_size must be positive, not {steps} and {step_size}")
-    with evaluating(model):
-        x, y = checked_points(model, x, y, None)
+    network = as_network(model)
+    with network.evaluating():
+        x, y = network.checked(x, y)
         if x.ndim != 2 or (lengths(x) == 0).any():
             raise ValueError("x must be (n, d), with no row at the origin")
         if not len(x):
             return Errors(x, y.bool())
-        model = folded(model)
-        check_labels(y, logits_of(model, x[:1]).shape[1])
-        walker, size = _Walker(model, step_size), batch_size(x)
+        network = folded(network)
+        check_labels(y, network.scores(x[:1]).shape[1])
+        walker, size = _Walker(network, step_size), batch_size(x)
         parts = [walker.search(*batch, steps) for batch in zip(x.split(size), y.split(size), strict=True)]
     points, found = map(torch.cat, zip(*parts, strict=True))
     if not points.isfinite().all():
@@ -62,23 +62,15 @@ def manifold_attack(
     return Errors(points, found)
 
 
-def worst_points(model: nn.Module, x: Tensor, y: Tensor, *, steps: int, step_size: float) -> Tensor:
+def worst_points(network: Network, x: Tensor, y: Tensor, *, steps: int, step_size: float) -> Tensor:
     """Where the attack ends if it goes on past the first error, up to a local peak of the loss."""
-    with evaluating(model):
-        return _Walker(folded(model), step_size).walk(*checked_points(model, x, y, None), steps)[0]
-
-
-def manifold_sweep(trial: Trial, *, budgets: list[float], steps: int, step_size: float) -> dict[str, NDArray]:
-    """`points` (budgets, n, d): each error found within the budget, and otherwise the clean point."""
-    errors = manifold_attack(trial.model, trial.x, trial.y, steps=steps, step_size=step_size)
-    points, found = errors.points.cpu().numpy(), errors.found.cpu().numpy()
-    within = found & (np.linalg.norm(points - trial.x, axis=1) <= np.array(budgets)[:, None])
-    return {"points": np.where(within[..., None], points, trial.x)}
+    with network.evaluating():
+        return _Walker(folded(network), step_size).walk(*network.checked(x, y), steps)[0]
 
 
 class _Walker:
-    def __init__(self, model: nn.Module, step_size: float) -> None:
-        self.logits, self.step_size = Logits(model, checked=False), step_size
+    def __init__(self, network: Network, step_size: float) -> None:
+        self.logits, self.step_size = network.differentiable(checked=False), step_size
 
     def walk(self, x: Tensor, y: Tensor, steps: int) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """The points after `steps` steps, and the points and logits from which each step was taken."""
@@ -91,7 +83,7 @@ class _Walker:
             trail.append((points.detach(), logits.detach()))
             return logits
 
-        logits, ascent = Logits(on_sphere, checked=False), Ascent(2, steps, self.step_size)
+        logits, ascent = Logits(on_sphere, checked=False), Ascent(Threat(2), steps, self.step_size)
         logits.probabilities = False
         return ascend(logits, x, y, [math.inf], ascent, None, region=OwnSphere).points[0], trail
 
@@ -103,7 +95,7 @@ class _Walker:
         for done in range(0, steps + 1, per_round):
             ended, trail = self.walk(points[rows], y[rows], min(per_round, steps + 1 - done))
             visited, logits = map(torch.stack, zip(*trail, strict=True))
-            wrong, first = _misclassified(logits, y[rows]).max(0)
+            wrong, first = (lead_of(logits, y[rows]) < -_LEAST_LEAD).max(0)
             first_errors = visited[first, torch.arange(len(rows), device=x.device)]
             points[rows], found[rows] = torch.where(wrong[:, None], first_errors, ended), wrong
             if not len(rows := rows[~wrong]):
@@ -115,15 +107,9 @@ class _Walker:
     @torch.no_grad()
     def _cut_back(self, x: Tensor, y: Tensor, errors: Tensor) -> Tensor:
         """Move each error towards its start, by up to one step, as far as it stays an error."""
-        sphere = OwnSphere(x, math.inf, 2)
+        sphere = OwnSphere(x, math.inf, Threat(2))
         for halving in range(1, _HALVINGS + 1):
             share = (self.step_size / 2**halving / lengths(errors - x)).clamp_max_(1)
             nearer = sphere.project(errors.lerp(x, share))
-            errors = torch.where(_misclassified(self.logits(nearer), y)[:, None], nearer, errors)
+            errors = torch.where(lead_of(self.logits(nearer), y)[:, None] < -_LEAST_LEAD, nearer, errors)
         return errors
-
-
-def _misclassified(logits: Tensor, y: Tensor) -> Tensor:
-    """`logits` is (..., n, classes) and `y` (n,)."""
-    true = logits.gather(-1, y[:, None].expand(*logits.shape[:-1], 1)).squeeze(-1)
-    return logits.amax(-1) - true > _LEAST_LEAD

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent, ascend
-from codim.attacks.balls import cube_noise, steepest
-from codim.attacks.paths import default_step
+from codim.attacks.balls import Ball, steepest
+from codim.attacks.searches import Forward
 from codim.geometry.norms import dual
-from codim.models.logits import Logits
+from codim.geometry.threat import Threat
+from codim.models.logits import lead_of
 
 _BISECTIONS = 14
 
@@ -18,14 +18,16 @@ _BISECTIONS = 14
 class SmallestFound:
     """The nearest misclassified `witness` (n, d) so far, and its `distance` (n,): inf until there is one."""
 
-    def __init__(self, logits: Logits, x: Tensor, y: Tensor, norm: float) -> None:
-        self.logits, self.x, self.y, self.norm = logits, x, y, norm
+    def __init__(self, logits: Forward, x: Tensor, y: Tensor, threat: Threat) -> None:
+        self.logits, self.x, self.y, self.norm = logits, x, y, threat.norm
+        self.allowed = Ball(x, math.inf, threat).boxed
         self.witness, self.distance = torch.full_like(x, math.nan), x.new_full((len(x),), math.inf)
         self.offer(x)
 
     @torch.no_grad()
     def offer(self, points: Tensor) -> None:
-        """Keep those of `points` (n, d) that are misclassified and nearer."""
+        """Keep those of `points` (n, d) that are misclassified and nearer, once moved to where the threat allows."""
+        points = self.allowed(points)
         distance = torch.linalg.vector_norm(points - self.x, self.norm, dim=1)
         (rows,) = torch.where(distance < self.distance)
         if len(rows):
@@ -42,7 +44,8 @@ class SmallestFound:
 
     def probe(self, others: Tensor, rng: np.random.Generator, tries: int = 8) -> None:
         """Gradient-free: head for points of `others` (m, d) that get another label. Flat regions can't stop it."""
-        labels = self.logits(others).argmax(1)
+        with torch.no_grad():
+            labels = self.logits(others).argmax(1)
         for label in self.y.unique():
             rivals = others[labels != label]
             for _ in range(tries if len(rivals) else 0):
@@ -50,24 +53,27 @@ class SmallestFound:
                 self.offer(chosen.where((self.y == label)[:, None], self.witness))
         self.bisect()
 
-    def linearize(self, steps: int = 12) -> None:
+    def linearize(self, batch: int, steps: int = 12) -> None:
         """Minimum-norm: project x onto the boundary of the network's linear piece at the last such point."""
         point = self.x
         for step in range(steps):
-            point = point.detach().requires_grad_()
-            logits = self.logits(point)
-            lead = logits.gather(1, self.y[:, None])[:, 0] - logits.scatter(1, self.y[:, None], -math.inf).amax(1)
-            (gradient,) = torch.autograd.grad(lead.sum(), point)
-            point = point.detach()
-            ahead = lead.detach() + (gradient * (self.x - point)).sum(1)
+            leads, gradients = zip(*map(self._slope, point.split(batch), self.y.split(batch)), strict=True)
+            lead, gradient = torch.cat(leads), torch.cat(gradients)
+            ahead = lead + (gradient * (self.x - point)).sum(1)
             length = (ahead / torch.linalg.vector_norm(gradient, dual(self.norm), dim=1)).nan_to_num(0, 0, 0)
             offset = -length[:, None] * steepest(gradient, self.norm)
             self.offer(self.x + 1.01 * offset)
-            point = point.lerp(self.x + offset, 1 / math.sqrt(step + 1))  # damped, or it hops between pieces
+            # Damped, or it hops between pieces.
+            point = point.lerp(self.allowed(self.x + offset), 1 / math.sqrt(step + 1))
         self.bisect()
 
-    def restart(self, rng: np.random.Generator, steps: int = 15) -> None:
-        """PGD from a random start, just inside each point's best distance."""
-        eps = 0.98 * self.distance.nan_to_num(posinf=0)[:, None]
-        ascent = Ascent(self.norm, steps, default_step(1, steps) * eps)
-        self.offer(ascend(self.logits, self.x, self.y, [eps], ascent, cube_noise(rng, self.x)).points[0])
+    def _slope(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        points = points.detach().requires_grad_()
+        return slope_of(lead_of(self.logits(points), y), points)
+
+
+def slope_of(lead: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The `lead` (n,) at `points` (n, d), and its gradient there: 0 where it has none."""
+    if not lead.requires_grad:
+        return lead, torch.zeros_like(points)
+    return lead.detach(), torch.autograd.grad(lead.sum(), points, materialize_grads=True)[0].nan_to_num(0)

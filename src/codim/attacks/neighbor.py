@@ -5,13 +5,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn.functional import embedding_bag
 
-from codim.attacks.balls import Ball, Bounds, steepest
-from codim.attacks.gradient import checked_points
+from codim.attacks.balls import Ball, steepest
 from codim.attacks.paths import default_step
-from codim.geometry.norms import NormLike, as_norm
+from codim.geometry.norms import NormLike
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Classifier
 from codim.models.nearest_neighbor import NearestNeighbor
-from codim.progress import Progress
-from codim.trial import Trial
 
 
 def neighbor_attack(
@@ -31,9 +30,9 @@ def neighbor_attack(
     """
     if not (eps >= 0 and steps >= 1):
         raise ValueError(f"eps must be at least 0 and steps at least 1, not {eps} and {steps}")
-    start, labels = checked_points(torch.nn.Identity(), x, y, bounds)
+    start, labels = Classifier(nn).checked(x, y)
     point = start.cpu().flatten(1).clone()
-    ball, search = Ball(point, eps, as_norm(norm), bounds), nn.search
+    ball, search = Ball(point, eps, Threat.around(start, norm, bounds)), nn.search
     varying, constants = torch.from_numpy(np.flatnonzero(search.varies)), point.new_zeros(search.width)
     constants[~search.varies] = torch.from_numpy(search.constants).to(point)
     samples = torch.from_numpy(search.points).to(point)
@@ -48,12 +47,3 @@ def neighbor_attack(
         pull -= total * point
         point = ball.project(point + default_step(eps, steps) * steepest(pull, ball.norm))
     return point.reshape(start.shape).numpy()
-
-
-def neighbor_sweep(trial: Trial, *, budgets: list[float], norm: NormLike, k: int, steps: int) -> dict[str, NDArray]:
-    nn, bounds = NearestNeighbor(trial.dataset.x_train, trial.dataset.y_train), trial.dataset.bounds
-    progress, found = Progress("budgets", len(budgets)), []
-    for eps in budgets:
-        found.append(neighbor_attack(nn, trial.x, trial.y, eps, norm, k=k, steps=steps, bounds=bounds))
-        progress.advance()
-    return {"points": np.stack(found), "stalled": np.zeros((len(budgets), len(trial.y)), bool)}

@@ -1,20 +1,20 @@
 """The paper's gradient-free attack (section 8.3): ask for the labels of other points, projected into the ball."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from codim.attacks.balls import Ball, Bounds
-from codim.attacks.gradient import checked_points
-from codim.geometry.norms import NormLike, as_norm
-from codim.models.logits import as_tensor, batch_size, labeller, predict
+from codim.attacks.balls import Ball
+from codim.engines.stack import labeller
+from codim.geometry.norms import NormLike
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Network, as_classifier
+from codim.models.logits import as_tensor, batch_size
 from codim.progress import Progress
-from codim.trial import Trial
 
 
 class Projected(NamedTuple):
@@ -40,21 +40,21 @@ def projection_attack(
     """
     if not eps >= 0:
         raise ValueError(f"eps must be at least 0, not {eps}")
-    model = classifier if isinstance(classifier, nn.Module) else nn.Identity()
-    x, y = checked_points(model, x, y, bounds)
-    others = as_tensor(candidates).to(x)
+    classifier = as_classifier(classifier)
+    x, y = classifier.checked(x, y)
+    threat, others = Threat.around(x, norm, bounds), as_tensor(candidates).to(x)
     if others.shape[1:] != x.shape[1:]:
         raise ValueError(f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}")
     points, fooled, queries = x.clone(), np.zeros(len(x), bool), np.zeros(len(x), np.int64)
-    oracle, progress = _oracle(classifier, x), Progress("queries", len(x) * (1 + len(others)))
+    oracle, progress = labeller(classifier, x), Progress("queries", len(x) * (1 + len(others)))
     labels, size = y.cpu().numpy(), batch_size(x)
 
     def ask(rows: NDArray, batch: Tensor) -> None:
         """`batch` holds equally many queries for each of the `rows`, one row after another."""
         wrong = oracle(batch).reshape(len(rows), -1) != labels[rows, None]
-        if isinstance(classifier, nn.Module) and wrong.any():  # the model itself confirms what its fast path found
+        if isinstance(classifier, Network) and wrong.any():  # the model itself confirms what its fast path found
             hits = np.flatnonzero(wrong)
-            wrong.flat[hits] = predict(classifier, batch[hits]) != labels[rows[hits // wrong.shape[1]]]
+            wrong.flat[hits] = classifier.predict(batch[hits]) != labels[rows[hits // wrong.shape[1]]]
         queries[rows] += wrong.shape[1]
         fooled[rows] = wrong.any(1)
         if len(hits := np.flatnonzero(fooled[rows])):
@@ -63,7 +63,7 @@ def projection_attack(
     # Points share their calls to the classifier, whose overhead would otherwise outweigh a small one's work.
     for first in range(0, len(x), size):
         rows, tried = np.arange(first, min(first + size, len(x))), 0
-        balls = {row: Ball(x[row, None], eps, as_norm(norm), bounds) for row in rows.tolist()}
+        balls = {row: Ball(x[row, None], eps, threat) for row in rows.tolist()}
         ask(rows, x[first : first + size])
         while len(rows := rows[~fooled[rows]]) and len(goals := others[tried : tried + min(tried // 4 + 1, size)]):
             for part in np.array_split(rows, math.ceil(len(rows) / (size // len(goals)))):
@@ -72,24 +72,3 @@ def projection_attack(
             progress.advance(len(balls) * len(goals))
         progress.advance(len(balls) * (1 + len(others) - tried))
     return Projected(points.cpu().numpy(), fooled, queries)
-
-
-def _oracle(classifier: Any, x: Tensor) -> Callable[[Tensor], NDArray]:
-    if isinstance(classifier, nn.Module) and len(x):
-        return labeller(classifier, x)
-
-    def labels_of(batch: Tensor) -> NDArray:
-        labels = np.asarray(getattr(classifier, "predict", classifier)(batch.cpu().numpy()))
-        if labels.shape != (len(batch),):
-            raise ValueError(f"the classifier must return one label a point, not an array of {labels.shape}")
-        return labels
-
-    return labels_of
-
-
-def projection_sweep(trial: Trial, *, budgets: list[float], norm: NormLike, candidates: int) -> dict[str, NDArray]:
-    """The candidates are the first `candidates` test points."""
-    others, bounds = trial.dataset.x_test[:candidates], trial.dataset.bounds
-    found = [projection_attack(trial.model, trial.x, trial.y, others, eps, norm, bounds=bounds) for eps in budgets]
-    points, fooled, queries = (np.stack(field) for field in zip(*found, strict=True))
-    return {"points": points, "stalled": np.zeros_like(fooled), "queries": queries}

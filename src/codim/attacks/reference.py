@@ -1,13 +1,16 @@
 """The same attacks through cleverhans itself."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from codim.attacks.ascent import Ascent, Perturbed
-from codim.attacks.balls import Scalar
 from codim.models.logits import Logits
+from codim.runtime import Scalar
+
+Backend = Literal["codim", "cleverhans"]
 
 
 def ascend_cleverhans(
@@ -21,12 +24,13 @@ def ascend_cleverhans(
     from cleverhans.torch.attacks.fast_gradient_method import fast_gradient_method
     from cleverhans.torch.utils import clip_eta
 
-    low, high = ascent.bounds or (None, None)
-    step_norm = float("inf") if ascent.rule == "sign" else ascent.norm
+    threat = ascent.threat
+    low, high = threat.bounds or (None, None)
+    step_norm = float("inf") if ascent.rule == "sign" else threat.norm
 
     def confined(offset: Tensor, eps: float) -> Tensor:
-        point = x + clip_eta(offset, ascent.norm, eps)
-        return point if ascent.bounds is None else point.clamp(low, high)
+        point = x + clip_eta(offset, threat.norm, eps)
+        return point if threat.bounds is None else point.clamp(low, high)
 
     points, stalled = [], []
     for eps in map(float, budgets):

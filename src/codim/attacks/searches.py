@@ -1,4 +1,4 @@
-"""The two searches of the worst-case suite. Each point has its own budget, and leaves once it is fooled."""
+"""The suite's searches within a budget. Each point has its own budget, and leaves once it is fooled."""
 
 import math
 from collections.abc import Callable
@@ -7,22 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codim.attacks.balls import Ball, Bounds, cube_noise, steepest
+from codim.attacks.balls import Ball, cube_noise, steepest
+from codim.geometry.threat import Threat
+from codim.models.logits import lead_of
 
 Forward = Callable[[Tensor], Tensor]
-
-
-def lead_of(logits: Tensor, y: Tensor) -> Tensor:
-    """How far the true class is ahead (n,) of its strongest rival."""
-    return logits.gather(1, y[:, None])[:, 0] - logits.scatter(1, y[:, None], -math.inf).amax(1)
 
 
 class Search:
     """Lowers the lead of the points `x` (n, d) within `eps` (n, 1), and keeps the `best` (n, d) it sees."""
 
-    def __init__(self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, norm: float, bounds: Bounds) -> None:
+    def __init__(self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat) -> None:
         self.forward, self.y = forward, y
-        self.ball = Ball(x, eps, norm, bounds)
+        self.ball = Ball(x, eps, threat)
         self.eps, self.rows = eps, torch.arange(len(x), device=x.device)
         self.best, self.lead = x.clone(), x.new_full((len(x),), math.inf)
 
@@ -44,8 +41,8 @@ class Search:
             pull.scatter_(1, self.y[:, None], -1.0)
             (gradient,) = torch.autograd.grad(logits, point, pull, materialize_grads=True)
             point, gradient = point.detach(), gradient.nan_to_num(0)
-            if self.ball.bounds is not None and self.ball.norm == 2:  # or the box would eat the step's length
-                gradient *= torch.where(gradient > 0, point < self.ball.bounds[1], point > self.ball.bounds[0])
+            if self.ball.box is not None and self.ball.norm == 2:  # or the box would eat the step's length
+                gradient *= torch.where(gradient > 0, point < self.ball.box[1], point > self.ball.box[0])
             size = self.eps * (1 + math.cos(math.pi * step / steps)) / (1 if self.ball.norm == 2 else 2)
             point = self._unfooled(self.ball.project(point.addcmul(steepest(gradient, self.ball.norm), size)))
             if not len(point):
@@ -78,7 +75,7 @@ class Search:
         if kept.all():
             return points
         self.rows, self.y, self.eps = self.rows[kept], self.y[kept], self.eps[kept]
-        self.ball = Ball(self.ball.centre[kept], self.eps, self.ball.norm, self.ball.bounds)
+        self.ball = Ball(self.ball.centre[kept], self.eps, self.ball.threat)
         return points[kept]
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.certify.halfspaces import bisectors, most_promising
 from codim.certify.polyhedra import Polyhedron, SolverError, shortest_step
-from codim.geometry.neighbors import NeighborSearch
+from codim.engines.halfspaces import bisectors, most_promising
+from codim.neighbors.search import NeighborSearch
 
 FIRST_GUARDS = 16
 NEW_GUARDS = 8  # The most that one round adds.

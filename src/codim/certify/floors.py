@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.neighbors import NeighborSearch
+from codim.neighbors.search import NeighborSearch
 
 
 class FirstFloors:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from codim.attacks.balls import Scalar
 from codim.geometry.norms import NormLike, dual
-from codim.models.sequence import with_two_logits
+from codim.models.structure import structure_of, with_two_logits
+from codim.runtime import Scalar
 
 _BISECTIONS = 20
 _MOST_VALUES = 2**22  # in the largest array of a batch
@@ -16,7 +16,7 @@ def margin_bounds(model: nn.Module, x: Tensor, y: Tensor, eps: Scalar, norm: Nor
 
     `eps` is a number or has shape (n,). The bound is exact where no unit changes sign in the ball.
     """
-    first, last = _layers(model)
+    first, last = _layers(model, x)
     radius = torch.as_tensor(eps, dtype=x.dtype, device=x.device).reshape(-1, 1)
     return _Relaxation(first, norm).bounds(first(x), *_leads(last, y), radius)
 
@@ -56,7 +56,7 @@ def robust_loss(model: nn.Module, x: Tensor, y: Tensor, strength: Scalar, *, eps
 @torch.no_grad()
 def certified_radius(model: nn.Module, x: Tensor, y: Tensor, norm: NormLike, limit: Tensor) -> Tensor:
     """The largest ε (n,) below `limit` (n,) that bisection certifies; 0 for a misclassified point."""
-    first, last = _layers(model)
+    first, last = _layers(model, x)
     relaxation, size = _Relaxation(first, norm), 1 + _MOST_VALUES // (last.out_features * max(first.weight.shape))
     batches = zip(x.split(size), y.split(size), limit.split(size), strict=True)
     return torch.cat([_bisect(relaxation, first(part), *_leads(last, labels), high) for part, labels, high in batches])
@@ -75,8 +75,7 @@ def _bisect(relaxation: _Relaxation, z: Tensor, weights: Tensor, biases: Tensor,
     return low
 
 
-def _layers(model: nn.Module) -> tuple[nn.Linear, nn.Linear]:
-    match list(model.children()) if type(model).forward is nn.Sequential.forward else None:
-        case [nn.Linear() as first, nn.ReLU(), nn.Linear() as last]:
-            return first, last
-    raise ValueError("the certified bound needs nn.Sequential(nn.Linear, nn.ReLU, nn.Linear)")
+def _layers(model: nn.Module, x: Tensor) -> tuple[nn.Linear, nn.Linear]:
+    if (structure := structure_of(model, x.shape[1:])).kind != "shallow" or x.ndim != 2:
+        raise ValueError("the certified bound needs nn.Sequential(nn.Linear, nn.ReLU, nn.Linear)")
+    return structure.dense[0].linear, structure.dense[1].linear

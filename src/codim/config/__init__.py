@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import Field, PositiveInt, ValidationError
 
 from codim.config.fields import Rising, Section, keys_of
@@ -57,3 +59,17 @@ def _explain(fault: Mapping[str, Any]) -> str:
         return f"config key {key} is unknown" + (f": did you mean {near[0]}?" if near else "")
     message = fault["msg"].removeprefix("Value error, ")
     return f"config key {key}: {message}" + ("" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})")
+
+
+def refuse_repeated_keys(path: Path) -> None:
+    """YAML would keep the last of two equal keys, and silently lose the first."""
+    pending = [yaml.compose(path.read_bytes().replace(b"\t", b" "), yaml.SafeLoader)]  # JSON may have tabs
+    for node in pending:
+        if isinstance(node, yaml.MappingNode):
+            lines: dict[str, int] = {}
+            for key, value in node.value:
+                if (name := str(key.value)) in lines and name != "<<":
+                    where = f"lines {lines[name]} and {key.start_mark.line + 1}"
+                    raise UserError(f"{path} has the key {name} twice, on {where}: merge them into one.")
+                lines[name] = key.start_mark.line + 1
+                pending.append(value)

@@ -6,19 +6,20 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from codim.config.fields import Budgets, Section
+from codim.datasets.mnist_files import CHECKSUMS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Checksums(Section):
-    train_images: Sha256 = "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db"
+    train_images: Sha256 = CHECKSUMS["train_images"]
     """SHA-256 of the decompressed file. With any other, the figures say that the data is not MNIST."""
-    train_labels: Sha256 = "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5"
+    train_labels: Sha256 = CHECKSUMS["train_labels"]
     """The same, for the training labels."""
-    test_images: Sha256 = "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7"
+    test_images: Sha256 = CHECKSUMS["test_images"]
     """The same, for the test images."""
-    test_labels: Sha256 = "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2"
+    test_labels: Sha256 = CHECKSUMS["test_labels"]
     """The same, for the test labels."""
 
 

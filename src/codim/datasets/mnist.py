@@ -9,18 +9,12 @@ from urllib.request import urlopen
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.config.mnist import Checksums
 from codim.datasets.dataset import Dataset
 from codim.datasets.idx import decompressed, parse_idx
+from codim.datasets.mnist_files import CHECKSUMS, FILES
 from codim.errors import UserError
 from codim.progress import logger
 
-FILES = {
-    "train_images": "train-images-idx3-ubyte",
-    "train_labels": "train-labels-idx1-ubyte",
-    "test_images": "t10k-images-idx3-ubyte",
-    "test_labels": "t10k-labels-idx1-ubyte",
-}
 _MANUAL_ROUTE = (
     f"Put {', '.join(FILES.values())} (gzipped or not) in one folder, and name it in the environment "
     "variable CODIM_MNIST_DIR or the config key mnist.folder."
@@ -37,7 +31,7 @@ def read_mnist(
     """Images (n, 1, 28, 28) in [0, 1], from `folder` if given and otherwise from the first good mirror."""
     arrays: dict[str, NDArray] = {}
     for part, name in FILES.items():
-        checksum = (checksums or Checksums().model_dump())[part]
+        checksum = (checksums or CHECKSUMS)[part]
         content = _read(Path(folder).expanduser(), name, checksum) if folder else _download(mirrors, name, checksum)
         values = parse_idx(content)
         arrays[part] = values[:, None] / np.float32(255) if part.endswith("images") else values.astype(np.int64)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codim.geometry.blocks import for_each_block
+from codim.blocks import for_each_block
 from codim.geometry.hypotheses import check_radii, check_whole
 from codim.geometry.points import as_points
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.neighbors import NeighborSearch, suits_tree
 from codim.geometry.norms import NormLike, as_norm
 from codim.geometry.points import as_labels, as_points, kept_columns, varying_columns
+from codim.neighbors.search import NeighborSearch, suits_tree
 
 _QUERY_ROWS = 16_384  # bounds the copies that a search makes
 
@@ -63,9 +63,12 @@ def class_distances(x_train: Any, y_train: Any, x: Any, y: Any, norm: NormLike =
 
 def first_copies(x: Any) -> NDArray:
     """For each row of `x` (n, ...), the first row (n,) with the same values."""
-    from codim.geometry.copies import first_rows  # Numba is slow to import
-
-    return first_rows(np.ascontiguousarray(as_points(x, "x")))
+    points = np.ascontiguousarray(as_points(x, "x")) + 0.0  # Adding 0 turns −0 into 0.
+    if not points.size:
+        return np.zeros(len(points), int)
+    rows = points.view(f"V{points[0].nbytes}").ravel()
+    _, firsts, copies = np.unique(rows, return_index=True, return_inverse=True)
+    return firsts[copies]
 
 
 def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
@@ -86,8 +89,8 @@ def without_constants(*parts: NDArray) -> list[NDArray]:
 
 def searcher(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
     """A function of (points, rows, rising groups), which finds at least each group's row nearest to `targets`."""
-    from codim.geometry.linf_search import closest_by_group  # Numba is slow to import
-    from codim.geometry.tree import Tree
+    from codim.neighbors.linf import closest_by_group  # Numba is slow to import
+    from codim.neighbors.tree import Tree
 
     norm = as_norm(norm)
     tree = Tree(targets) if suits_tree(*targets.shape) else None

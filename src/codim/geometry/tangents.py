@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.geometry.hypotheses import check_whole
-from codim.geometry.neighbors import NeighborSearch
 from codim.geometry.points import as_array, as_labels, as_points
+from codim.neighbors.search import NeighborSearch
 
 _PATCH_VALUES = 2**17  # in one batch, so that it stays in the cache
 

@@ -13,7 +13,7 @@ class GreyConv2d(nn.Conv2d):
         if not (x.is_cuda and x.dtype == torch.bfloat16):
             return super().forward(x)
         x, weight = (nn.functional.pad(v.movedim(1, -1), (0, 7)).movedim(-1, 1) for v in (x, self.weight))
-        return self._conv_forward(x, weight, self.bias)
+        return nn.functional.conv2d(x, weight, self.bias, self.stride, self.padding)
 
 
 def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn.Sequential:

@@ -5,13 +5,13 @@ import copy
 from torch import nn
 from torch.nn.utils import fuse_linear_bn_eval
 
-from codim.models.logits import evaluating
+from codim.models.classifier import Network
 
 
-def folded(model: nn.Module) -> nn.Module:
+def folded(network: Network) -> Network:
     """A frozen copy in evaluation mode, with each batch norm merged into the linear layer before it."""
-    with evaluating(model):
-        frozen = copy.deepcopy(model)
+    with network.evaluating():
+        frozen = copy.deepcopy(network.model)
     if type(frozen) is nn.Sequential:
         layers: list[nn.Module] = []
         for layer in frozen:
@@ -22,4 +22,4 @@ def folded(model: nn.Module) -> nn.Module:
                 # A linear layer's output is not needed again, so ReLU may overwrite it.
                 layers.append(nn.ReLU(inplace=True) if follows_linear and type(layer) is nn.ReLU else layer)
         frozen = nn.Sequential(*layers).eval()
-    return frozen.requires_grad_(False)
+    return Network(frozen.requires_grad_(False))

@@ -1,35 +1,15 @@
-"""Read any torch classifier as a function to logits (n, classes), and leave it as it was found."""
+"""Read a torch model's outputs as logits (n, classes)."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
-from torch import Tensor, nn
-
-from codim.models.sequence import plain_layers
-from codim.models.stack import stack_of
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 BAD_LOGITS = "the model returned NaN or infinite logits"
 _RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Clone", "ToCopy", "Alias")
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode with autograd on, whatever the caller's context. Each layer gets its mode back."""
-    # The flags are set directly because an exported model's `.eval()` raises.
-    training = [layer for layer in model.modules() if layer.training]
-    try:
-        for layer in training:
-            layer.training = False
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        for layer in training:
-            layer.training = True
 
 
 def as_tensor(values: Tensor | ArrayLike) -> Tensor:
@@ -39,14 +19,6 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
     array = np.asarray(values)
     shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if shareable else array.copy())
-
-
-def as_input(model: nn.Module, x: Tensor) -> Tensor:
-    """`x` in the model's precision and on its device."""
-    for state in chain(model.parameters(), model.buffers()):
-        if state.is_floating_point():
-            return x.to(state)
-    return x if x.is_floating_point() else x.float()
 
 
 def batch_size(x: Tensor) -> int:
@@ -59,6 +31,12 @@ def check_labels(y: Tensor, classes: int) -> None:
     labels = y.cpu().numpy()
     if len(outside := labels[(labels < 0) | (labels >= classes)]):
         raise ValueError(f"label {int(outside[0])} is outside the model's classes, 0 to {classes - 1}")
+
+
+def lead_of(logits: Tensor, y: Tensor) -> Tensor:
+    """How far the true class `y` (n,) is ahead (..., n) of its strongest rival, in `logits` (..., n, classes)."""
+    true = y[:, None].expand(*logits.shape[:-1], 1)
+    return logits.gather(-1, true)[..., 0] - logits.scatter(-1, true, -np.inf).amax(-1)
 
 
 class Logits:
@@ -121,52 +99,3 @@ def _are_probabilities(output: Tensor) -> bool:
         seen |= parents
         pending += parents
     return False
-
-
-def _reader(model: nn.Module, example: Tensor) -> Callable[[Tensor], Tensor]:
-    logits, layers = Logits(model), plain_layers(model)
-    if layers and type(layers[-1]) is nn.Linear:
-        logits.probabilities = False
-    else:
-        with evaluating(model):
-            logits(example[:1].clone().requires_grad_())  # shows it the graph
-
-    def read(points: Tensor) -> Tensor:
-        with evaluating(model), torch.no_grad():
-            return torch.cat([logits(batch) for batch in points.split(batch_size(points))]).cpu()
-
-    return read
-
-
-def logits_of(model: nn.Module, x: Tensor | ArrayLike) -> Tensor:
-    """The logits (n, classes) of at least one point, on the CPU."""
-    points = as_input(model, as_tensor(x))
-    return _reader(model, points)(points)
-
-
-def labeller(model: nn.Module, example: Tensor) -> Callable[[Tensor], NDArray[np.int64]]:
-    """`predict`, up to rounding, for many batches that are already in the model's precision and on its device."""
-    stack = stack_of(model, example)
-    if stack is None:
-        read = _reader(model, example)
-        return lambda points: read(points).argmax(1).numpy()
-
-    def labels_of(points: Tensor) -> NDArray[np.int64]:
-        values, logits = points.numpy(), np.empty((len(points), stack.classes))
-
-        def work(rows: slice) -> None:
-            with np.errstate(all="ignore"):
-                logits[rows] = stack.forward(values[rows])[0]
-
-        stack.in_blocks(work, len(points))
-        if not np.isfinite(logits).all():
-            raise ValueError(BAD_LOGITS)
-        return logits.argmax(1)
-
-    return labels_of
-
-
-def predict(model: nn.Module, x: Tensor | ArrayLike) -> NDArray[np.int64]:
-    """The predicted labels (n,). A tie goes to the lowest class. The model itself judges, never a fast path."""
-    points = as_tensor(x)
-    return logits_of(model, points).argmax(1).numpy() if len(points) else np.empty(0, np.int64)

@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from codim.geometry.neighbors import NeighborSearch
 from codim.geometry.points import as_labels
+from codim.neighbors.search import NeighborSearch
 
 
 class NearestNeighbor:
@@ -13,6 +13,8 @@ class NearestNeighbor:
 
     `x_train` (N, ...) and `y_train` (N,) are arrays or tensors, and are copied. Labels may be of any type.
     """
+
+    made_of = "nearest_neighbor"  # for `structure_of`, which training uses and so should not import the search
 
     def __init__(self, x_train: Any, y_train: Any) -> None:
         self.search = NeighborSearch(x_train, "x_train")

@@ -4,6 +4,7 @@ import importlib
 import math
 import sys
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.errors import UserError
-from codim.models.logits import logits_of
+from codim.models.classifier import Network
 from codim.models.weights import load_weights
 from codim.runtime import seeded_torch
+from codim.watch import Watch
 
 _EXPORT = (
     "Export it with torch.export.save(torch.export.export(model.eval(), (batch,), "
@@ -31,9 +33,9 @@ def load_model(model: Path | str, weights: Path | str | None = None) -> nn.Modul
     folder, _, name = str(model).rpartition("/")
     module, _, function = name.partition(":")
     if folder:
-        sys.path.insert(0, folder)
+        sys.path.insert(0, str(Path(folder).absolute()))
     try:
-        with seeded_torch(0):
+        with seeded_torch(0), nullcontext() if Watch.active() else Watch().imports():
             network = getattr(importlib.import_module(module.removesuffix(".py")), function)()
     except Exception as error:  # the user's code may raise anything
         raise UserError(f"calling {name}() raised {type(error).__name__}: {error}") from error
@@ -86,7 +88,7 @@ def adapt_model(model: nn.Module, x: NDArray, classes: int, units: tuple[list, l
     for shape in dict.fromkeys([own, (1, *own), (math.prod(own),)] if len(own) == 2 else [own, (math.prod(own),)]):
         adapted = _Adapted(model, shape, units).requires_grad_(False)
         try:
-            logits, again = logits_of(adapted, probe), logits_of(adapted, probe[:3])
+            logits, again = Network(adapted).scores(probe), Network(adapted).scores(probe[:3])
             break
         except Exception as error:  # the user's code may raise anything
             faults.append(f"rows of shape {shape} gave “{str(error).strip().partition(chr(10))[0]}”")

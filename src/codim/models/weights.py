@@ -1,16 +1,13 @@
 """A user's own weights."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from codim.datasets.dataset import Dataset
 from codim.errors import UserError
-from codim.training.retraining import verdict
 
 _ADVICE = "Save it with torch.save(model.state_dict(), path)."
 
@@ -38,9 +35,3 @@ def load_weights(model: nn.Module, path: Path | str) -> None:
     if found != needed:
         raise UserError(f"{path} does not fit the network: it has the shapes {found}, not {needed}.")
     model.load_state_dict(state)
-
-
-def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:
-    """Stands in for training."""
-    load_weights(model, weights)
-    yield verdict(model, dataset)

@@ -1,6 +1,7 @@
 """Turn a table and a plotting function into finished files."""
 
 from collections.abc import Callable, Sequence
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
@@ -8,15 +9,13 @@ from matplotlib.figure import Figure
 
 from codim.plots.labels import stalled_note, unhealthy_runs
 from codim.plots.style import add_footnote, journal_style
-from codim.store import atomically
 
 
-def save_figure(
+def figure_files(
     table: pd.DataFrame, draw: Callable[[pd.DataFrame], Figure], pdf: Path, notes: Sequence[str], digest: str
-) -> None:
-    """Write the CSV, the PNG and last the PDF, whose keywords record `digest`. Failed runs are always noted."""
-    with atomically(pdf.with_suffix(".csv")) as partial:
-        table.convert_dtypes().to_csv(partial, index=False, float_format="%.10g")
+) -> dict[Path, bytes]:
+    """The contents of the PDF, whose keywords record `digest`, and of the PNG and CSV. Failed runs are always noted."""
+    csv, picture, page = csv_of(table.convert_dtypes()), BytesIO(), BytesIO()
     with journal_style():
         all_diverged = "status" in table and (table["status"] == "diverged").all()
         figure = Figure(figsize=(7, 0.3)) if all_diverged else draw(table)
@@ -25,11 +24,14 @@ def save_figure(
         for status in ("collapsed", "diverged"):
             if runs := unhealthy_runs(table, status):
                 add_footnote(figure, f"Retrainings that {status}, left out of the means: {runs}.")
-        with atomically(pdf.with_suffix(".png")) as partial:
-            figure.savefig(partial, format="png", bbox_inches="tight")
-        with atomically(pdf) as partial:
-            metadata = {"CreationDate": None, "Keywords": f"codim:{digest}"}
-            figure.savefig(partial, format="pdf", bbox_inches="tight", metadata=metadata)
+        figure.savefig(picture, format="png", bbox_inches="tight")
+        metadata = {"CreationDate": None, "Keywords": f"codim:{digest}"}
+        figure.savefig(page, format="pdf", bbox_inches="tight", metadata=metadata)
+    return {pdf: page.getvalue(), pdf.with_suffix(".png"): picture.getvalue(), pdf.with_suffix(".csv"): csv}
+
+
+def csv_of(table: pd.DataFrame) -> bytes:
+    return table.to_csv(index=False, float_format="%.10g").encode()
 
 
 def read_figure_table(pdf: Path) -> pd.DataFrame:

@@ -1,24 +1,23 @@
 """The adversary that training plays against."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
-from codim.attacks.balls import Bounds, Scalar
-from codim.attacks.gradient import Backend, row_space_engine
-from codim.attacks.reference import ascend_cleverhans
+from codim.attacks.balls import cube_noise
+from codim.attacks.reference import Backend, ascend_cleverhans
+from codim.engines.choice import fast_engine
 from codim.geometry.norms import NormLike, as_norm
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Network
 from codim.models.logits import Logits
-from codim.models.stack import stack_of
-
-# (x, y, noise in [−1, 1], share of the budget) → adversarial x
-Opponent = Callable[[Tensor, Tensor, Tensor, Scalar], Tensor]
+from codim.runtime import Scalar
 
 
 @dataclass(frozen=True)
@@ -46,21 +45,14 @@ class Adversary:
         if self.backend == "cleverhans" and self.rule == "pgd" and as_norm(self.norm) == 2:
             raise ValueError('cleverhans has no sound L2 step: use the rule "cleverhans" or "sign" with it')
 
-    def against(self, model: nn.Module, batch: Tensor, bounds: Bounds) -> Opponent:
-        """Attacks the model's current weights, on batches like `batch`."""
-        ascent = Ascent(as_norm(self.norm), self.steps, self.step_size, bounds, self.rule)
-        halve = self.precision == "auto" and self.backend == "codim" and has_bfloat16(batch.device)
-        engine = row_space_engine(model, batch, ascent) if self.backend == "codim" else None
-        if engine is None and self.backend == "codim" and not halve and stack_of(model, batch):
-            engine = partial(_through_stack, model)
-        engine = engine or self._through_frozen_copy(model, batch.device, halve)
-
-        def opponent(x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
-            whole = isinstance(strength, float) and strength == 1
-            scaled = ascent if whole else replace(ascent, step_size=self.step_size * strength)
-            return engine(x, y, [self.eps * strength], scaled, noise).points[0]
-
-        return opponent
+    def against(self, network: Network, batch: Tensor, bounds: Bounds) -> "Opponent":
+        """Attacks the network's current weights, on batches like `batch`."""
+        ascent = Ascent(Threat.around(batch, self.norm, bounds), self.steps, self.step_size, self.rule)
+        own = self.backend == "codim"
+        shallow = network.structure(batch).shallow is not None  # its engines beat bfloat16
+        halve = own and not shallow and self.precision == "auto" and has_bfloat16(batch.device)
+        engine = fast_engine(network, batch, ascent) if own and not halve else None
+        return Opponent(engine or self._through_frozen_copy(network.model, batch.device, halve), ascent, self.eps)
 
     def _through_frozen_copy(self, model: nn.Module, device: torch.device, halve: bool) -> Engine:
         """The copy spares each attack step a cast of the weights, and the model a change of mode."""
@@ -82,16 +74,24 @@ class Adversary:
         return refreshed
 
 
-def _through_stack(model: nn.Module, x: Tensor, *arguments: Any) -> Perturbed:
-    from codim.attacks.stacked import ascend_stack  # Numba takes 0.3 s to import
+class Opponent(NamedTuple):
+    engine: Engine
+    ascent: Ascent
+    eps: float
 
-    stack = stack_of(model, x)  # anew each time, since it copies some of the weights
-    assert stack is not None
-    return ascend_stack(stack, x, *arguments, checked=False)
+    def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
+        """The random start, which a CUDA graph has to be given."""
+        return cube_noise(rng, x)
+
+    def perturb(self, x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
+        """The adversarial batch, within the share `strength` of the budget."""
+        whole = isinstance(strength, float) and strength == 1
+        ascent = self.ascent if whole else replace(self.ascent, step_size=self.ascent.step_size * strength)
+        return self.engine(x, y, [self.eps * strength], ascent, noise).points[0]
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16. Emulating it is tens of times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

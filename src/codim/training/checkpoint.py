@@ -1,11 +1,16 @@
 """Save a training run between epochs, and take it up again."""
 
 import glob
+import hashlib
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import h5py
 import torch
 from torch import Tensor, nn
 
@@ -17,16 +22,26 @@ SAVE_INTERVAL = 10.0  # seconds; quicker runs are cheaper to repeat than to save
 
 
 class Checkpoint:
-    """`state` holds the live tensors of the model and optimiser; `run` describes the run. No path: no-op."""
+    """`state` holds the live tensors of the model and optimiser. Without a path, it does nothing.
 
-    def __init__(self, path: Path | None, state: dict[str, Tensor], run: str) -> None:
-        self.path, self.state, self.run = path, state, run
+    `run` describes the settings, and `subject` is the model, the loss and the batches.
+    """
+
+    def __init__(self, path: Path | None, state: dict[str, Tensor], run: str, subject: tuple[Any, Any, Any]) -> None:
+        self.path, self.state, self.run, self.subject = path, state, run, subject
         self.saved_at = time.monotonic()
 
     def restore(self) -> list[float]:
         """Load the last save, if there is one, and return the losses of the epochs that it had done."""
         if self.path is None or not self.path.exists():
             return []
+        with _open(self.path, self.run) as file:
+            subject = file.attrs.get("subject")
+        if subject is None:
+            logger.warning("%s does not say which data it was trained on, so training starts again", self.path)
+            return []
+        if subject != self._fingerprint:
+            raise UserError(f"{self.path} belongs to a run with other data, layers or loss: name another file.")
         losses = _read(self.path, self.state, self.run)
         logger.info("resuming after epoch %d", len(losses))
         return losses
@@ -34,8 +49,20 @@ class Checkpoint:
     def save(self, losses: list[float]) -> None:
         if self.path is None or time.monotonic() - self.saved_at < SAVE_INTERVAL:
             return
-        _write(self.path, self.state, self.run, losses)
+        _write(self.path, self.state, losses, run=self.run, subject=self._fingerprint)
         self.saved_at = time.monotonic()
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        model, loss, batches = self.subject
+        tensors = [(name, tensor.shape, tensor.dtype) for name, tensor in self.state.items()]
+        code = getattr(getattr(loss, "func", loss), "__code__", None)
+        described = model, tensors, loss, code and (code.co_code, code.co_consts, code.co_names)
+        digest = hashlib.sha256(re.sub(r" at 0x[^>]+", "", repr(described)).encode())
+        for value in vars(batches).values():
+            held = value.contiguous().cpu().view(torch.uint8).numpy() if isinstance(value, Tensor) else None
+            digest.update(repr(value).encode() if held is None else held.data)
+        return digest.hexdigest()
 
 
 class Snapshots:
@@ -64,7 +91,7 @@ class Snapshots:
         state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
         if epoch > self.resumed_after:
             if epoch in self.paths:
-                _write(self.paths[epoch], state, self.run, [])
+                _write(self.paths[epoch], state, [], run=self.run)
             yield
             return
         latest = {name: tensor.clone() for name, tensor in state.items()}
@@ -81,20 +108,27 @@ def remove_checkpoint(path: Path) -> None:
     """Its snapshots go after it, so that an interruption leaves no checkpoint without them."""
     path.unlink(missing_ok=True)
     for snapshot in path.parent.glob(f"{glob.escape(path.name)}.epoch*"):
-        snapshot.unlink()
+        if store.wrote(snapshot):
+            snapshot.unlink()
+
+
+def _open(path: Path, run: str) -> h5py.File:
+    file = store.open_file(path, "checkpoint", remedy="Name another file, or delete it to start again.")
+    if file.attrs["run"] != run:
+        file.close()
+        raise UserError(f"{path} belongs to a run with other settings: name another file.")
+    return file
 
 
 def _read(path: Path, state: dict[str, Tensor], run: str) -> list[float]:
-    with store.open_file(path, "checkpoint") as file:
-        if file.attrs["run"] != run:
-            raise UserError(f"{path} belongs to a run with other settings: name another file.")
+    with _open(path, run) as file:
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(file[name][...]))
         return list(file["losses"][...].tolist())
 
 
-def _write(path: Path, state: dict[str, Tensor], run: str, losses: list[float]) -> None:
+def _write(path: Path, state: dict[str, Tensor], losses: list[float], **described: str) -> None:
     with store.create(path, "checkpoint", {}) as file:
-        file.attrs["run"] = run
+        file.attrs.update(described)
         store.write_arrays(file, {name: tensor.cpu().numpy() for name, tensor in state.items()})
         file["losses"] = losses

@@ -6,24 +6,26 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.attacks.balls import Bounds, Scalar, cube_noise
-from codim.attacks.gradient import checked_points
-from codim.models.logits import check_labels, logits_of
+from codim.engines import SWITCHED_OFF
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Network, as_network
+from codim.models.logits import check_labels
 from codim.progress import Progress
-from codim.runtime import flushed_denormals, seeded_torch
-from codim.training.adversary import Adversary
+from codim.runtime import Scalar, flushed_denormals, seeded_torch
 from codim.training.batches import Batches, Shuffled
-from codim.training.checkpoint import Checkpoint
-from codim.training.cuda_graph import Graphed
+from codim.training.checkpoint import Checkpoint, remove_checkpoint
 from codim.training.learners import AutogradLearner, Loss, learner_for
 from codim.training.recipe import Recipe
+
+if TYPE_CHECKING:  # so that natural training depends on no attack
+    from codim.training.adversary import Adversary
 
 
 def train(
@@ -31,31 +33,40 @@ def train(
     x: Tensor | ArrayLike,
     y: Tensor | ArrayLike,
     recipe: Recipe = Recipe(),  # noqa: B008 (frozen)
-    adversary: Adversary | None = None,
+    adversary: "Adversary | None" = None,
     *,
     loss: Loss | None = None,
     bounds: Bounds = None,
     seed: int = 0,
-    checkpoint: Path | None = None,
+    checkpoint: Path | str | None = None,
 ) -> list[float]:
     """Train `model` in place and return each epoch's mean loss, which ends early if it diverges.
 
     The loss is cross-entropy unless given. With a `checkpoint` file, an interrupted run goes on from its
-    last saved epoch to the result that it would have had.
+    last saved epoch to the result that it would have had. The file is removed when the run ends.
     """
-    x, y = checked_points(model, x, y, bounds)
+    batches, path = stored_batches(model, x, y, bounds), Path(checkpoint) if checkpoint else None
+    losses = list(epochs(model, batches, recipe, adversary, loss=loss, bounds=bounds, seed=seed, checkpoint=path))
+    if path:
+        remove_checkpoint(path)
+    return losses
+
+
+def stored_batches(model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike, bounds: Bounds) -> Shuffled:
+    network = as_network(model)
+    x, y = network.checked(x, y)
+    Threat.around(x, 2, bounds)  # refuses points outside the bounds
     if not len(x):
         raise ValueError("there are no training points")
-    check_labels(y, logits_of(model, x[:1]).shape[1])
-    batches = Shuffled(x, y)
-    return list(epochs(model, batches, recipe, adversary, loss=loss, bounds=bounds, seed=seed, checkpoint=checkpoint))
+    check_labels(y, network.scores(x[:1]).shape[1])
+    return Shuffled(x, y)
 
 
 def epochs(
     model: nn.Module,
     batches: Batches,
     recipe: Recipe,
-    adversary: Adversary | None = None,
+    adversary: "Adversary | None" = None,
     *,
     loss: Loss | None = None,
     bounds: Bounds = None,
@@ -64,17 +75,21 @@ def epochs(
 ) -> Iterator[float]:
     """Yield each epoch's mean loss, with the model in evaluation mode meanwhile."""
     example, _ = next(batches.epoch(recipe.batch_size, np.random.default_rng(0)))
-    learner = learner_for(model, batches, example, recipe, loss, attacked=adversary is not None)
-    opponent = adversary and adversary.against(model, example, bounds)
+    network = Network(model)
+    learner = learner_for(network, batches, example, recipe, loss, attacked=adversary is not None)
+    opponent = adversary and adversary.against(network, example, bounds)
 
     def eager_step(x: Tensor, y: Tensor, noise: Tensor | None, rate: Scalar, strength: Scalar) -> Scalar:
         if opponent and noise is not None:
-            x = opponent(x, y, noise, strength)
+            x = opponent.perturb(x, y, noise, strength)
         return learner.update(x, y, rate, strength)
 
+    step: Callable[..., Any] = eager_step
     # cleverhans reads values back from the GPU, which a graph cannot do.
-    graphed = example.is_cuda and (adversary is None or adversary.backend == "codim")
-    step: Callable[..., Any] = Graphed(eager_step) if graphed else eager_step
+    if example.is_cuda and "cuda_graph" not in SWITCHED_OFF and (adversary is None or adversary.backend == "codim"):
+        from codim.engines.cuda_graph import Graphed
+
+        step = Graphed(eager_step)
 
     # Only autograd runs the model itself, so only it needs the layers' modes and torch's generator.
     training_mode = (
@@ -86,7 +101,7 @@ def epochs(
     total = min(recipe.epochs * per_epoch, recipe.max_steps or math.inf)
     state = {f"model/{name}": value for name, value in model.state_dict().items()}
     state |= {f"optimizer/{name}": value for name, value in learner.state().items()}
-    saved = Checkpoint(checkpoint, state, repr((recipe, adversary, bounds, seed, len(batches))))
+    saved = Checkpoint(checkpoint, state, repr((recipe, adversary, bounds, seed, len(batches))), (model, loss, batches))
     losses = saved.restore()
     yield from losses
     progress = Progress(f"training seed {seed}", int(total), done=len(losses) * per_epoch)
@@ -97,7 +112,7 @@ def epochs(
         count = int(min(per_epoch, total - first))
         with flushed_denormals(), torch.enable_grad(), training_mode(int(rng.integers(2**62))):
             for number, (x, y) in enumerate(islice(batches.epoch(recipe.batch_size, rng), count), first):
-                noise = cube_noise(rng, x) if opponent else None
+                noise = opponent.draw(rng, x) if opponent else None
                 rate, strength = recipe.rate(epoch, number / total), recipe.strength((number + 1) / total)
                 summed = summed + step(x, y, noise, rate, strength)
                 progress.advance()

@@ -1,17 +1,15 @@
 """One retraining on a stored dataset, with a verdict on how it went."""
 
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from codim.datasets.dataset import Dataset
-from codim.models.logits import predict
-from codim.training.adversary import Adversary
-from codim.training.loop import train
+from codim.models.classifier import predict
+from codim.training.loop import epochs, stored_batches
 from codim.training.recipe import Recipe
 
 _JUDGED_POINTS = 10_000
@@ -22,23 +20,14 @@ def retrain(
     dataset: Dataset,
     *,
     seed: int,
-    recipe: dict[str, Any],
-    adversary: dict[str, Any] | None = None,
-    checkpoint: Path | None = None,
+    recipe: Callable[[], Recipe],
+    adversary: Callable[[], Any] | None = None,
     **options: Any,
 ) -> Iterator[dict[str, Any]]:
     """Train `model`, and yield the facts of each state of it that is worth keeping: here, the last."""
-    losses = train(
-        model,
-        dataset.x_train,
-        dataset.y_train,
-        Recipe(**recipe),
-        Adversary(**adversary) if adversary else None,
-        bounds=dataset.bounds,
-        seed=seed,
-        checkpoint=checkpoint,
-        **options,
-    )
+    batches = stored_batches(model, dataset.x_train, dataset.y_train, dataset.bounds)
+    opponent = adversary() if adversary else None
+    losses = list(epochs(model, batches, recipe(), opponent, bounds=dataset.bounds, seed=seed, **options))
     yield {"losses": losses, **verdict(model, dataset, losses[-1])}
 
 

@@ -1,0 +1,1 @@
+"""A job, its trials, and the attacks and measures that any experiment runs on them."""

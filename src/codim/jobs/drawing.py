@@ -1,0 +1,20 @@
+"""The table that a figure draws."""
+
+import pandas as pd
+
+from codim import store
+from codim.jobs.job import Job
+from codim.plots.page import read_figure_table
+
+
+def figure_table(job: Job) -> pd.DataFrame:
+    """Its `attrs["settings"]` names the columns that describe a run, as opposed to measuring it."""
+    if "summarize" in job.settings:  # its inputs are other figures
+        return job.function("summarize")({name: read_figure_table(pdf) for name, pdf in job.inputs.items()})
+    added = job.settings["added_columns"]
+    tables = [store.read_table(path).assign(**added.get(name, {})) for name, path in job.inputs.items()]
+    if job.settings["tabulate"]:
+        tables.append(job.function("tabulate")())
+    table = pd.concat(tables, ignore_index=True)
+    table.attrs["settings"] = job.settings["setting_columns"]
+    return table

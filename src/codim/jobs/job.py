@@ -1,0 +1,116 @@
+"""One unit of work as a script receives it. It publishes nothing unless all that it ran and read is in its digest."""
+
+import ast
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import h5py
+
+from codim import store
+from codim.engines import SWITCHED_OFF
+from codim.errors import UserError
+from codim.files import Ledger, sha256_of
+from codim.imports import meaning_of
+from codim.watch import Watch, is_users
+
+_CHANGED = "{} changed after this run was planned, so nothing was saved. Run the command again."
+
+
+class Unsaved(UserError):
+    """The job ran or read something that is not in its digest."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` decide the result. `hints`, such as the device or a download mirror, do not.
+
+    The digest holds the modules in `code`, by their meanings, and the user's `files`, by their checksums.
+    """
+
+    output: Path
+    inputs: dict[str, Path]
+    settings: dict[str, Any]
+    hints: dict[str, Any]
+    code: dict[Path, str | None] = field(default_factory=dict)
+    files: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # each one's state when its checksum was right
+    watch: Watch = field(default_factory=Watch)
+
+    @classmethod
+    def start(cls, description: str, watch: Watch) -> "Job":
+        given, files = json.loads(description), {}
+        SWITCHED_OFF.update(given["engines_off"])
+        for name, sha256 in given["files"].items():
+            files[Path(name).resolve()] = _state(Path(name))
+            if not Path(name).is_file() or sha256_of(Path(name)) != sha256:
+                raise Unsaved(_CHANGED.format(name))
+        code = {Path(name).resolve(): meaning for name, meaning in given["code"].items()}
+        inputs = {name: Path(path) for name, path in given["inputs"].items()}
+        job = cls(Path(given["output"]), inputs, given["settings"], given["hints"], code, files, watch)
+        if job._runs_users_code:
+            watch.follow_files()
+        return job
+
+    def function(self, *keys: str) -> Callable[..., Any]:
+        """The function that the setting under these `keys` calls for, with its keywords bound."""
+        setting = self.settings
+        for key in keys:
+            setting = setting[key]
+        function: Callable[..., Any] = _bound(setting)
+        return function
+
+    @contextmanager
+    def create(self, kind: str, seeds: Sequence[int] = ()) -> Iterator[h5py.File]:
+        """The job's cached file."""
+        provenance = {**self.settings, "inputs": {name: path.name for name, path in self.inputs.items()}}
+        with store.create(self.output, kind, provenance, seeds, durable=not self.hints.get("temporary")) as file:
+            yield file
+            self._check()
+
+    def publish(self, contents: Mapping[Path, bytes], dropped: Iterable[Path] = ()) -> None:
+        """Write the job's figure or page, and the files beside it."""
+        self._check()
+        Ledger(self.output).publish(self.hints["digest"], contents, dropped)
+
+    @cached_property
+    def _runs_users_code(self) -> bool:
+        _, *modules = [*self.code, *(path for path in self.files if path.suffix == ".py")]  # the script comes first
+        return any(is_users(str(path)) for path in modules)
+
+    def _check(self) -> None:
+        written = {path.resolve() for path in self.watch.written}
+        for path, state in self.files.items():
+            if _state(path) != state and path not in written:
+                raise Unsaved(_CHANGED.format(path))
+        for path, source in self.watch.sources.items():
+            if (path := path.resolve()) in self.code:
+                if self.code[path] and self.code[path] != meaning_of(ast.parse(source)):
+                    raise Unsaved(_CHANGED.format(path))
+            elif path not in self.files and (self._runs_users_code or not is_users(str(path))):
+                raise Unsaved(
+                    f"the job ran {path}, which its digest does not cover, so nothing was saved. Import it with an "
+                    "import statement, from the working folder or a folder on PYTHONPATH."
+                )
+        given = [*self.inputs.values(), *(Path(str(value)) for value in self.hints.get("source", {}).values())]
+        for path in map(Path.resolve, self.watch.read):
+            if path not in self.files and not any(path.is_relative_to(each.resolve()) for each in given):
+                raise Unsaved(
+                    f"the job read {path}, which its digest does not cover, so nothing was saved. In an experiment, "
+                    "pass it or its folder to `call` as a pathlib.Path. In a model, read it when the model is built."
+                )
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    """It changes with any write, even one that puts back the contents and the modification time."""
+    return (found.st_ino, found.st_size, found.st_ctime_ns) if path.exists() and (found := path.stat()) else ()
+
+
+def _bound(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() == {"call", "with"}:
+        return partial(resolve_name(value["call"]), **{k: _bound(v) for k, v in value["with"].items()})
+    return value

@@ -1,0 +1,86 @@
+"""One trained network with the test points that it is judged on: what attacks and measures are given."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from codim import store
+from codim.datasets.dataset import Dataset
+from codim.jobs.job import Job
+from codim.models.classifier import Classifier, as_classifier
+from codim.progress import Progress
+from codim.runtime import select_device
+
+NO_NETWORK = "data"  # the name of the lone trial of a job that needs no network
+
+
+@dataclass(frozen=True)
+class Trial:
+    """With `sample`, that many test points are drawn. A smaller sample is part of every larger one.
+
+    `others` are the job's further classifiers by name, such as 1-NN or a user's model.
+    """
+
+    dataset: Dataset
+    network: nn.Module | None = None
+    sample: int | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # the retraining's `seed`, its `status` and so on
+    name: str = NO_NETWORK
+    others: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def classifiers(self) -> dict[str, Classifier]:
+        """By name. The stored one is `network`."""
+        named = {"network": self.network, **self.others}
+        return {name: as_classifier(model) for name, model in named.items() if model is not None}
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        return np.sort(np.random.default_rng(0).permutation(len(self.dataset.y_test))[: self.sample])
+
+    @cached_property
+    def x(self) -> NDArray[np.float32]:
+        return self.dataset.x_test[self.rows]
+
+    @cached_property
+    def y(self) -> NDArray[np.int64]:
+        return self.dataset.y_test[self.rows]
+
+    @property
+    def model(self) -> nn.Module:
+        if self.network is None:
+            raise ValueError("this trial has no network")
+        return self.network
+
+    @property
+    def seed(self) -> int:
+        return int(self.facts.get("seed", 0))
+
+    @property
+    def diverged(self) -> bool:
+        return self.facts.get("status") == "diverged"
+
+
+def trials(job: Job) -> Iterator[Trial]:
+    """A trial for each network in the job's input, one at a time."""
+    dataset, sample = store.read_dataset(job.inputs["dataset"]), job.settings.get("sample")
+    others = {name: job.function("classifiers", name)(dataset) for name in job.settings["classifiers"]}
+    if "networks" not in job.inputs:
+        yield Trial(dataset, sample=sample, others=others)
+        return
+    device = select_device(job.hints["device"])
+    torch.set_flush_denormal(True)
+    with store.open_file(job.inputs["networks"], "model") as file:
+        progress = Progress("networks", len(file))
+        for name, group in file.items():
+            model = job.function("architecture")()
+            weights = store.read_arrays(group["weights"])
+            model.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
+            yield Trial(dataset, model.to(device), sample, dict(group.attrs), name, others)
+            progress.advance()

@@ -1,0 +1,125 @@
+"""Say for sure what a classifier is made of. Engines and solvers both ask here."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.utils.hooks import RemovableHandle
+
+Array = TypeVar("Array", Tensor, np.ndarray)
+
+
+class DenseLayer(NamedTuple):
+    linear: nn.Linear
+    activation: type[nn.Module] | None  # ReLU or Tanh
+
+
+class ShallowWeights(NamedTuple):
+    """logits = w2·relu(w1·x + b1) + b2."""
+
+    w1: NDArray  # (hidden, d)
+    b1: NDArray  # (hidden,)
+    w2: NDArray  # (outputs, hidden)
+    b2: NDArray  # (outputs,)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """In evaluation mode, a network applies the layers in `front`, flattens the result, and applies those in `dense`.
+
+    A `linear` model is one dense layer, and a `shallow` one has one hidden ReLU layer. Neither has a front.
+    """
+
+    kind: Literal["linear", "shallow", "layers", "nearest_neighbor", "opaque"]
+    front: list[nn.Module] = field(default_factory=list)
+    dense: list[DenseLayer] = field(default_factory=list)
+
+    @cached_property
+    def arrays(self) -> list[tuple[NDArray, NDArray]] | None:
+        """Each dense layer's weight and bias, sharing their memory, if NumPy can hold them all."""
+        pairs = [pair for layer in self.dense if (pair := weights_of(layer.linear))]
+        return pairs if pairs and len(pairs) == len(self.dense) else None
+
+    @property
+    def shallow(self) -> ShallowWeights | None:
+        return ShallowWeights(*self.arrays[0], *self.arrays[1]) if self.kind == "shallow" and self.arrays else None
+
+
+def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
+    """What `model` does to points of this `shape`."""
+    if not isinstance(model, nn.Module):
+        return Structure("nearest_neighbor" if getattr(model, "made_of", None) == "nearest_neighbor" else "opaque")
+    pending, front = _plain_layers(model), []
+    dense: list[DenseLayer] = []
+    flattens = [type(each) is nn.Flatten and (each.start_dim, each.end_dim) == (1, -1) for each in pending]
+    if any(flattens):
+        front, pending = pending[: flattens.index(True)], pending[flattens.index(True) + 1 :]
+        shape = (math.prod(shape),)
+    while pending:
+        linear = pending.pop(0)
+        if type(linear) is not nn.Linear or (linear.weight.shape[1:] != shape and (dense or not front)):
+            return Structure("opaque")
+        activation = type(pending.pop(0)) if pending and type(pending[0]) in (nn.ReLU, nn.Tanh) else None
+        dense.append(DenseLayer(linear, activation))
+        shape = linear.weight.shape[:1]
+    activations = [layer.activation for layer in dense]
+    if activations[-1:] != [None]:
+        return Structure("opaque")
+    if not front and activations in ([None], [nn.ReLU, None]):
+        return Structure("linear" if len(dense) == 1 else "shallow", front, dense)
+    return Structure("layers", front, dense)
+
+
+def weights_of(layer: nn.Module) -> tuple[NDArray, NDArray] | None:
+    """The weight and bias as arrays that share their memory, or None unless they fit each other and NumPy."""
+    weight, bias = _as_array(layer.weight), layer.bias
+    if weight is None or weight.ndim < 2:
+        return None
+    offsets = np.zeros(len(weight), weight.dtype) if bias is None else _as_array(bias)
+    if offsets is None or (offsets.shape, offsets.dtype) != (weight.shape[:1], weight.dtype):
+        return None
+    return weight, offsets
+
+
+def with_two_logits(weights: Array) -> Array:
+    """The weight or bias of a last layer. One logit z becomes (0, z)."""
+    if len(weights) > 1:
+        return weights
+    return torch.cat([0 * weights, weights]) if isinstance(weights, Tensor) else np.concatenate([0 * weights, weights])
+
+
+def has_other_hooks(probe: RemovableHandle) -> bool:
+    """Torch lists no hooks, but the handle of a new one knows those beside it. The new one is removed."""
+    with probe:
+        return len(probe.hooks_dict_ref() or ()) > 1
+
+
+def _plain_layers(model: nn.Module) -> list[nn.Module]:
+    """The layers that act in evaluation mode; none if the model has a forward method or hooks of its own."""
+    calling = "__call__", "forward", "__iter__"
+    sequential = all(getattr(type(model), name, None) is getattr(nn.Sequential, name) for name in calling)
+    layers = list(model) if sequential and isinstance(model, nn.Sequential) else [model]
+    for register in (register_module_forward_hook, register_module_forward_pre_hook):
+        if has_other_hooks(register(lambda *_: None)):
+            return []
+    if any(layer is None or _is_altered(layer) for layer in (model, *layers)):
+        return []
+    return [layer for layer in layers if type(layer) not in (nn.Identity, nn.Dropout)]
+
+
+def _is_altered(layer: nn.Module) -> bool:
+    """A plain layer's dictionaries hold only tensors and layers, so any function in one is a hook."""
+    held = [item for value in vars(layer).values() if isinstance(value, dict) and value for item in value.values()]
+    return "forward" in vars(layer) or any(callable(item) and not isinstance(item, nn.Module) for item in held)
+
+
+def _as_array(values: object) -> NDArray | None:
+    if not (isinstance(values, Tensor) and type(values) in (nn.Parameter, Tensor) and values.layout is torch.strided):
+        return None
+    return values.detach().numpy() if values.is_cpu and values.dtype in (torch.float32, torch.float64) else None

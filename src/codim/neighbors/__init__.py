@@ -1,0 +1,1 @@
+"""Exact search: one interface over the tree, the screen and the scan."""

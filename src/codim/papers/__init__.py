@@ -1,0 +1,1 @@
+"""The two papers: each figure family's declaration, measures, plots and claims."""

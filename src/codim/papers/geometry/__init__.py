@@ -1,0 +1,1 @@
+"""On the Geometry of Adversarial Examples (Khoury and Hadfield-Menell 2018)."""

@@ -1,0 +1,69 @@
+"""What trained networks' boundaries look like: appendices D and H."""
+
+import math
+from typing import Any
+
+from codim.config import Config
+from codim.plan import stages
+from codim.plan.artifact import Artifact, call
+from codim.plan.stages import Declaration
+from codim.plan.synthetic import Synthetic
+
+
+def declare(config: Config) -> dict[str, Declaration]:
+    study, adversary = Synthetic(config), config.training.adversary
+    lines = study.planes(1, dimension=1)
+    method = f"Planes in two dimensions, Adam, trained against L2 PGD with the “{adversary}” step."
+    path = config.evaluation.model_dump(include={"steps", "step_size"})
+    paths = call("codim.papers.geometry.boundaries.fields:attack_paths", eps=1.0, **path)
+    (first,) = study.networks(lines, "adam", adversary, retrainings=1)
+    return {
+        "fig18": study.declaration(
+            "The direction and length of the loss's gradient around adversarially trained Planes in two "
+            "dimensions, in float32 as cleverhans computes it, and without underflow.",
+            call("codim.papers.geometry.boundaries.field_plots:gradient_maps"),
+            [stages.evaluation(first, "field", call("codim.papers.geometry.boundaries.fields:gradient_field"))],
+            f"{method} Retraining 0. Each point has the nearer plane's label. cleverhans shortens its step "
+            "where this length is below 10⁻⁶ times the batch size.",
+            bands=False,
+            explained=["retrainings"],
+        ),
+        "fig19": study.declaration(
+            "Where PGD, FGSM and BIM take the test points of those networks, through cleverhans and with the "
+            "sound step.",
+            call("codim.papers.geometry.boundaries.field_plots:attack_arrows"),
+            [stages.evaluation(batch, "paths", paths) for batch in study.networks(lines, "adam", adversary)],
+            f"{method} L2, ε = 1. Arrows: retraining 0. Progress is the distance moved toward the other plane, "
+            f"over {config.retrainings} retrainings. The axes have different scales.",
+            bands=False,
+        ),
+        "fig22": _sections(study),
+    }
+
+
+def _sections(study: Synthetic) -> Declaration:
+    window, heights = {"half_side": 5.0, "pixels": 120}, [-5, -3, -1, 0, 1, 3, 5]
+    circles, longest = study.circles(2), study.config.training.epochs
+
+    def sections(subject: Artifact, classifier: str, **columns: Any) -> Artifact:
+        measure = call(
+            "codim.papers.geometry.boundaries.sections:cross_sections", classifier=classifier, heights=heights, **window
+        )
+        others = None if classifier == "network" else stages.NEAREST_NEIGHBOR
+        return stages.evaluation(subject, "sections", measure, classifiers=others, **columns)
+
+    networks = [
+        sections(batch, "network", epochs=epochs)
+        for optimizer in ("sgd", "adam")
+        for epochs in sorted({math.ceil(longest / 10), longest})
+        for batch in study.networks(circles, optimizer, epochs=epochs)
+    ]
+    return study.declaration(
+        "Cross-sections of the decision boundaries around Circles in three dimensions, for SGD and Adam early "
+        "and late in training, and for 1-NN.",
+        call("codim.papers.geometry.boundaries.section_plots:section_grid", **window),
+        [*networks, sections(circles, "nearest_neighbor")],
+        f"The training circles lie in z = 0. Each network panel averages {study.config.retrainings} retrainings.",
+        bands=False,
+        explained=["epochs"],
+    )

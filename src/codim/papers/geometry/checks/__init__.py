@@ -1,0 +1,1 @@
+"""Our own experiments, which go beyond the paper."""

@@ -1,0 +1,1 @@
+"""Figures 13, 14 and 17, and the projection attack."""

@@ -1,0 +1,18 @@
+"""The attack on nearest neighbours, on a trial."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codim.attacks.neighbor import neighbor_attack
+from codim.geometry.norms import NormLike
+from codim.jobs.trial import Trial
+from codim.progress import Progress
+
+
+def neighbor_sweep(trial: Trial, *, budgets: list[float], norm: NormLike, k: int, steps: int) -> dict[str, NDArray]:
+    nn, bounds = trial.classifiers["nearest_neighbor"].model, trial.dataset.bounds
+    progress, found = Progress("budgets", len(budgets)), []
+    for eps in budgets:
+        found.append(neighbor_attack(nn, trial.x, trial.y, eps, norm, k=k, steps=steps, bounds=bounds))
+        progress.advance()
+    return {"points": np.stack(found), "stalled": np.zeros((len(budgets), len(trial.y)), bool)}

@@ -1,0 +1,17 @@
+"""A user's own weights for Madry's network."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from codim.datasets.dataset import Dataset
+from codim.models.weights import load_weights
+from codim.training.retraining import verdict
+
+
+def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:
+    """Stands in for training."""
+    load_weights(model, weights)
+    yield verdict(model, dataset)

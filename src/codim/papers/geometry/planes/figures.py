@@ -1,0 +1,37 @@
+"""Adversarially trained networks on Planes (section 8.1, appendix C.1)."""
+
+from codim.config import Config
+from codim.plan.artifact import call
+from codim.plan.declaration import Declaration
+from codim.plan.synthetic import Synthetic
+
+_CURVES = "codim.plots.accuracy:accuracy_panels"
+
+
+def declare(config: Config) -> dict[str, Declaration]:
+    study = Synthetic(config)
+    return {
+        "fig10": _adversarial(study, "adam", "Adam"),
+        "fig11": study.declaration(
+            "Adversarial training on Planes as the training grid gets denser.",
+            call(_CURVES, by=["cover"], classifier="network"),
+            [table for cover in config.planes.covers for table in study.accuracy(study.on_planes("adam", cover))],
+            _method(config, "Adam"),
+        ),
+        "fig16": _adversarial(study, "sgd", "SGD"),
+    }
+
+
+def _adversarial(study: Synthetic, optimizer: str, name: str) -> Declaration:
+    return study.declaration(
+        f"Accuracy under L2 BIM of networks trained adversarially on Planes with {name}, by codimension, "
+        "and of 1-NN on the same points.",
+        call(_CURVES),
+        study.accuracy(study.on_planes(optimizer)),
+        _method(study.config, name),
+    )
+
+
+def _method(config: Config, optimizer: str) -> str:
+    against = f"L2 PGD at ε = {config.training.eps:g} with the “{config.training.adversary}” step"
+    return f"Planes, {optimizer}, trained against {against}, attacked by BIM."

@@ -1,0 +1,41 @@
+"""How far, in L2, the inner sphere is from an L∞-robust network's boundary (section 4)."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from codim.analysis.curves import radius_curve
+from codim.analysis.measurement import Measurement
+from codim.certify.brackets import radius_bracket
+from codim.certify.radius import Radius
+from codim.certify.relu_bound import margin_bounds
+from codim.geometry.linf_axis import distance_to_linf_axis
+from codim.jobs.trial import Trial
+
+_RANDOM_POINTS = 200
+
+
+def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measurement:
+    """Curves for the poles and for random points: the network's, and the L∞ decision axis's own.
+
+    `certified_linf` is the share of test points certified at the L∞ budget of training.
+    """
+    identity = np.eye(trial.x.shape[1], dtype=np.float32)
+    starts = {
+        "poles": np.concatenate([identity, -identity]),
+        "random": trial.x[trial.y == 0][:_RANDOM_POINTS],
+    }
+    with torch.no_grad():
+        bounds = margin_bounds(trial.model, *trial.classifiers["network"].checked(trial.x, trial.y), trained_eps, "inf")
+    outer, curves = trial.x[trial.y == 1], []
+    per_point: dict[str, np.ndarray] = {}
+    for points, x in starts.items():
+        found = radius_bracket(trial.model, x, np.zeros(len(x), int), others=outer, seed=trial.seed)
+        per_point |= {f"{points}_lower": found.lower, f"{points}_upper": found.upper}
+        to_axis = distance_to_linf_axis(x)
+        axis = Radius.between(to_axis, to_axis, x * np.nan)
+        for classifier, kind, radius in (("network", "worst_case", found), ("linf_axis", "exact", axis)):
+            summary = {"median_radius": np.median(radius.upper), "least_radius": radius.upper.min()}
+            curves.append(radius_curve(radius, budgets, kind, points=points, classifier=classifier, **summary))
+    certified = float((bounds.amin(1) > 0).float().mean())
+    return Measurement(pd.concat(curves).assign(norm="2", certified_linf=certified), per_point)

@@ -1,0 +1,77 @@
+"""Quantities that claims are made of. Where a table lacks the rows, the interval is NaN."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtri
+
+from codim.analysis.intervals import Interval, accuracy_interval, mean_interval
+from codim.papers.claim import UNKNOWN, Parts
+
+Quantity = Callable[[pd.DataFrame], Interval]
+
+
+def select(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    """The healthy retrainings' rows that have these values."""
+    keep = table["status"] == "ok"
+    for column, value in values.items():
+        keep &= np.isclose(table[column], value) if isinstance(value, float) else table[column] == value
+    return table[keep]
+
+
+def each(table: pd.DataFrame, column: str, quantity: Quantity) -> Parts:
+    """A part for each value of `column`."""
+    return {f"{column} {_text(value)}": quantity(rows) for value, rows in table.groupby(column)}
+
+
+def accuracy_at(eps: float) -> Quantity:
+    def quantity(table: pd.DataFrame) -> Interval:
+        rows = select(table, epsilon=eps)
+        return accuracy_interval(rows["accuracy"], int(rows["n_points"].iloc[0])) if len(rows) else UNKNOWN
+
+    return quantity
+
+
+def areas(table: pd.DataFrame) -> pd.Series:
+    """Each retraining's area: its mean accuracy over the budgets below the reach, which is 1."""
+    return table[table["epsilon"] < 1].groupby("seed")["accuracy"].mean()
+
+
+def area(table: pd.DataFrame) -> Interval:
+    return mean_interval(areas(table))
+
+
+def difference(first: Interval, second: Interval) -> Interval:
+    """first − second for independent estimates, by adding their interval's arms in quadrature (MOVER)."""
+    value = first.value - second.value
+    low = value - math.hypot(first.value - first.low, second.high - second.value)
+    return Interval(value, low, value + math.hypot(first.high - first.value, second.value - second.low))
+
+
+def drops(table: pd.DataFrame, column: str, quantity: Quantity) -> Parts:
+    """How far `quantity` falls from each value of `column` to the next."""
+    levels = [(_text(value), quantity(rows)) for value, rows in table.groupby(column)]
+    return {f"{column} {a} to {b}": difference(first, second) for (a, first), (b, second) in pairwise(levels)}
+
+
+def total_drop(table: pd.DataFrame, column: str, quantity: Quantity) -> Interval:
+    """How far `quantity` falls from the least value of `column` to the greatest."""
+    levels = [quantity(rows) for _, rows in table.groupby(column)]
+    return difference(levels[0], levels[-1]) if len(levels) > 1 else UNKNOWN
+
+
+def spread_ratio(first: pd.Series, second: pd.Series) -> Interval:
+    """The ratio of two samples' standard deviations, with the F distribution's interval."""
+    if min(len(first), len(second)) < 2 or not second.std() > 0:
+        return UNKNOWN
+    ratio = float(first.std() / second.std())
+    low, high = ratio / np.sqrt(fdtri(len(first) - 1, len(second) - 1, [0.975, 0.025]))
+    return Interval(ratio, low, high)
+
+
+def _text(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,26 @@
+"""The page of the whole reproduction: the verdicts, and then each figure."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from codim.plots.html import filled
+
+
+def reproduction_page(claims: Path, figures: list[dict[str, Any]], digest: str) -> bytes:
+    """Each figure has a `name`, a `title`, a `caption`, its `settings`, and its `pdf` with the rest beside it."""
+    verdicts = pd.read_csv(claims, dtype=str, keep_default_na=False)
+    shown = [
+        {
+            **figure,
+            "png": figure["pdf"].with_suffix(".png").read_bytes(),
+            "csv": figure["pdf"].with_suffix(".csv").read_bytes(),
+            "head": pd.read_csv(figure["pdf"].with_suffix(".csv"), nrows=5, dtype=str)
+            .dropna(axis=1, how="all")
+            .fillna(""),
+        }
+        for figure in figures
+    ]
+    values = {"claims": verdicts.to_dict("records"), "claims_csv": claims.read_bytes(), "figures": shown}
+    return filled(Path(__file__).with_suffix(".html"), digest=digest, **values)

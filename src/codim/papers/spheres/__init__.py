@@ -1,0 +1,1 @@
+"""Adversarial Spheres (Gilmer et al. 2018)."""

@@ -1,0 +1,131 @@
+"""A file of the workflow, named after everything that decides its contents."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from codim.imports import digest_of
+from codim.locations import project_root
+from codim.plan.calls import Call as Call
+from codim.plan.calls import call as call
+from codim.plan.calls import is_call, within
+from codim.plan.costs import Cost
+from codim.plan.digest import Code, code_of
+from codim.plan.sources import Source
+
+SCRIPTS = project_root() / "workflow" / "scripts"
+FOLDERS = {
+    "intake": "studies",
+    "dataset": "datasets",
+    "train": "models",
+    "attack": "adversarial",
+    "evaluate": "evaluations",
+}
+_SHORT_MINUTES = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Artifact:
+    """The output of one run of `workflow/scripts/<stage>.py`.
+
+    `settings`, the code and the inputs' digests make its digest; `hints` and `cost` do not. The
+    `columns` setting describes it in the tables, and passes on to whatever is made from it.
+    """
+
+    stage: str
+    label: str
+    settings: dict[str, Any]
+    inputs: dict[str, "Artifact"] = field(default_factory=dict)
+    hints: dict[str, Any] = field(default_factory=dict)
+    cost: Cost = field(default_factory=Cost)
+
+    @cached_property
+    def digest(self) -> str:
+        inputs = {name: made.digest for name, made in self.inputs.items()}
+        settings = json.dumps(self.settings, sort_keys=True, default=lambda source: source.sha256)
+        return digest_of([settings, self.code.digest, inputs])
+
+    @cached_property
+    def code(self) -> Code:
+        modules = frozenset(value["call"].partition(":")[0] for value in within(self.settings) if is_call(value))
+        return code_of(SCRIPTS / f"{self.stage}.py", modules, self.engines_off)
+
+    @cached_property
+    def engines_off(self) -> frozenset[str]:
+        """The engines that do not suit its dataset. They are neither digested nor run."""
+        data = self.inputs.get("dataset")
+        return frozenset(data.hints.get("engines_off", ()) if data else ())
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The checksums of the user's files that it reads."""
+        sources = [value for value in within(self.settings) if isinstance(value, Source)]
+        return {file: sha256 for source in (*sources, *self.code.named) for file, sha256 in source.files.items()}
+
+    @property
+    def temporary(self) -> bool:
+        return bool(self.hints.get("temporary"))
+
+    @cached_property
+    def short(self) -> bool:
+        """Whether a cluster may run it in a bundle. No bundle waits for a long attack, so none waits for itself."""
+        cheap = self.cost.device == "cpu" and self.cost.threads == 1 and self.cost.minutes <= _SHORT_MINUTES
+        return cheap and all(made.short for made in self.inputs.values() if made.stage in ("attack", "evaluate"))
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.label}-{self.digest}"
+
+    @cached_property
+    def path(self) -> str:
+        return f"data/{FOLDERS[self.stage]}/{'temporary/' if self.temporary else ''}{self.name}.h5"
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return dict(self.settings.get("columns", {}))
+
+    def lineage(self) -> Iterator["Artifact"]:
+        """Itself and all that it is made from."""
+        yield self
+        for made in self.inputs.values():
+            yield from made.lineage()
+
+    @cached_property
+    def description(self) -> str:
+        """The job, as `codim.jobs.job` reads it."""
+        job = {
+            "output": self.path,
+            "inputs": {name: made.path for name, made in self.inputs.items()},
+            "settings": self.settings,
+            "hints": {"device": self.cost.device, "digest": self.digest, **self.hints},
+            "code": self.code.meanings,
+            "files": self.files,
+            "engines_off": sorted(self.engines_off),
+        }
+        return json.dumps(job, default=lambda source: source.place)
+
+
+@dataclass(frozen=True, eq=False)
+class Published(Artifact):
+    """A figure or page, whose name is fixed. Its `Ledger` records its digest."""
+
+    folder: str = "figures"
+    suffix: str = "pdf"
+    caption: str = ""
+    scale: str = "paper"
+
+    @cached_property
+    def name(self) -> str:
+        return self.label
+
+    @cached_property
+    def path(self) -> str:
+        return f"{self.folder}/{self.label}.{self.suffix}"
+
+    @property
+    def paths(self) -> list[Path]:
+        suffixes = (".pdf", ".png", ".csv") if self.suffix == "pdf" else (f".{self.suffix}",)
+        return [Path(self.path).with_suffix(suffix) for suffix in suffixes]

@@ -1,0 +1,91 @@
+"""A function with some of its keywords, named for a job to import, and checked against its source when planned."""
+
+import ast
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from codim.errors import UserError
+from codim.plan.digest import module_named, names_a_file, public_names
+from codim.plan.sources import Source, file_source
+
+Call = dict[str, Any]
+
+
+def call(function: str, /, **keywords: Any) -> Call:
+    """`function` is `module:name`. Its code is digested, and so are the contents of files among the keywords."""
+    module, _, name = function.partition(":")
+    if module == "codim" and name in public_names():
+        function = f"{public_names()[name]}:{name}"
+    if (known := _parameters(function)) is not None and (unknown := sorted(keywords.keys() - known.keys())):
+        raise UserError(f"{function} takes no keyword {unknown[0]}{_hint(unknown[0], list(known))}")
+    for key, value in keywords.items():
+        if isinstance(value, Path):
+            keywords[key] = file_source(value)
+        elif not function.startswith("codim.") and (path := names_a_file(value)):
+            keywords[key] = Source.of(value, [path.absolute()])
+    return {"call": function, "with": keywords}
+
+
+def is_call(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"call", "with"}
+
+
+def within(value: Any) -> Iterator[Any]:
+    """The value, and all that it holds at any depth."""
+    yield value
+    if isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], dict | Source)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from within(item)
+
+
+def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting by its dotted name. A call gives its function, its keywords, and the defaults of the others."""
+    if is_call(value):
+        yield key, value["call"]
+        defaults = {name: given for name, given in (_parameters(value["call"]) or {}).items() if given is not None}
+        value = defaults | value["with"]
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from flattened(item, f"{key}.{name}" if key else name)
+    else:
+        yield key, f"{Path(value.place).name} ({value.sha256[:8]})" if isinstance(value, Source) else value
+
+
+@cache
+def _parameters(function: str) -> dict[str, Any] | None:
+    """Its keywords with their literal defaults, or None if it may take others."""
+    home, colon, name = function.partition(":")
+    if not colon or (module := module_named(home)) is None:
+        raise UserError(f"{function} must be module:function, of a Python module that is installed or in this folder")
+    match next((node for node in module.tree.body[::-1] if getattr(node, "name", None) == name), None):
+        case ast.FunctionDef(args=arguments):
+            return _keywords(arguments)
+        case ast.ClassDef(body=body, bases=bases, decorator_list=decorators):
+            if init := next((node for node in body if getattr(node, "name", None) == "__init__"), None):
+                return _keywords(init.args)  # type: ignore[attr-defined]
+            fields = {
+                ast.unparse(node.target): _literal(node.value) for node in body if isinstance(node, ast.AnnAssign)
+            }
+            return fields if decorators and not bases else None
+    words = {getattr(node, field, None) for node in ast.walk(module.tree) for field in ("id", "name", "asname")}
+    if not words & {name.partition(".")[0], "*", "__getattr__"} or home == "codim":
+        defined = [node.name for node in module.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        raise UserError(f"{module.file} has no {name}{_hint(name, defined)}")
+    return None
+
+
+def _keywords(arguments: ast.arguments) -> dict[str, Any] | None:
+    defaults = [*[None] * len(arguments.args), *arguments.defaults][len(arguments.defaults) :]
+    pairs = zip([*arguments.args, *arguments.kwonlyargs], [*defaults, *arguments.kw_defaults], strict=True)
+    return None if arguments.kwarg else {parameter.arg: _literal(default) for parameter, default in pairs}
+
+
+def _literal(node: ast.expr | None) -> Any:
+    return node.value if isinstance(node, ast.Constant) else None
+
+
+def _hint(word: str, known: list[str]) -> str:
+    return "".join(f": did you mean {near}?" for near in get_close_matches(word, known, n=1))

@@ -1,0 +1,100 @@
+"""The code that a job can run, which goes into the name of its file."""
+
+import ast
+import re
+import sys
+from collections.abc import Collection
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import codim
+from codim.imports import Module, closure, digest_of, meaning_of, module_in, read_module
+from codim.plan.sources import Source, file_source
+from codim.watch import is_users
+
+# These cannot change a number, so editing them invalidates nothing.
+PLUMBING = re.compile(
+    r"codim\.(config|errors|files|imports|locations|plan|progress|store|watch|jobs\.job|training\.checkpoint)\b"
+)
+_RESULTS = re.compile(r"(figures|logs|data/(datasets|models|adversarial|evaluations))/")
+
+
+class Code(NamedTuple):
+    digest: str
+    meanings: dict[str, str | None]  # of each module, by its file; None for plumbing
+    named: list[Source]  # the files that the user's modules name
+
+
+@cache
+def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] = frozenset()) -> Code:
+    """Covers the script, the modules, and all that they import from codim, their own packages or the user's folders."""
+    own = _script(script)
+    found = {"": own} | code_from(
+        [*modules, *own.imports], engines_off, {module.partition(".")[0] for module in modules}
+    )
+    meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.match(name)}
+    named = [
+        source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in _named(found[name])
+    ]
+    digest = digest_of([meanings, [source.sha256 for source in named]])
+    return Code(digest, {str(module.file): meanings.get(name) for name, module in found.items()}, named)
+
+
+def code_from(
+    names: list[str], engines_off: Collection[str] = (), packages: set[str] | None = None
+) -> dict[str, Module]:
+    """The modules that importing `names` can run: codim's, the user's, and those of `packages` (by default, theirs)."""
+    packages = {"codim"} | ({name.partition(".")[0] for name in names} if packages is None else packages)
+
+    def find(name: str) -> Module | None:
+        package = name.partition(".")[0]
+        followed = package in packages or (len(packages) > 1 and any(is_users(str(at)) for at in _homes(package)))
+        return module_named(name) if followed and name.removeprefix("codim.engines.") not in engines_off else None
+
+    return closure(names, find, parents=True)
+
+
+_script = cache(read_module)
+_meaning = cache(lambda module: meaning_of(module.tree))
+
+
+@cache
+def module_named(name: str) -> Module | None:
+    package = name.partition(".")[0]
+    module = next(filter(None, (module_in(home.parent, name, typing=False) for home in _homes(package))), None)
+    if module is None or package == "codim" or "codim" not in module.imports:
+        return module
+    # codim's public names load on first use, so any mention of one counts as its import.
+    nodes = list(ast.walk(module.tree))
+    words = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}
+    used = [home for name, home in public_names().items() if words & {name, "getattr", "*"}]
+    return Module(module.file, module.tree, (*module.imports, *used))
+
+
+@cache
+def public_names() -> dict[str, str]:
+    """The module of each name in `codim`."""
+    imports = read_module(Path(codim.__file__).with_suffix(".pyi"), ("codim",)).imports
+    return {name.rpartition(".")[2]: home for home, name in zip(imports[::2], imports[1::2], strict=True)}
+
+
+def names_a_file(text: object, folder: Path = Path()) -> Path | None:
+    """The file that a string in the user's code may stand for, unless it is one of the workflow's results."""
+    plausible = isinstance(text, str) and re.fullmatch(r"[^\0\n]{1,200}\.\w{1,12}", text) and not _RESULTS.match(text)
+    return next((path for path in (Path(str(text)), folder / str(text)) if plausible and path.is_file()), None)
+
+
+@cache
+def _named(module: Module) -> list[Source]:
+    constants = [node.value for node in ast.walk(module.tree) if isinstance(node, ast.Constant)]
+    return [file_source(path) for text in constants if (path := names_a_file(text, module.file.parent))]
+
+
+@cache
+def _homes(package: str) -> list[Path]:
+    """The folders or the file that Python would import `package` from. Importing it to ask could load torch."""
+    if package == "__main__" or package in sys.stdlib_module_names or (spec := find_spec(package)) is None:
+        return []
+    return [Path(place).absolute() for place in spec.submodule_search_locations or [str(spec.origin)]]

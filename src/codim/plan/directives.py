@@ -1,0 +1,102 @@
+"""The rules' directives, looked up in the catalogue by the name of the file that Snakemake is asked for."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.io import ancient
+
+from codim.errors import UserError
+from codim.files import Ledger
+from codim.plan.artifact import Artifact, Published
+from codim.plan.catalogue import Catalogue
+
+# A folder that is always newer than the figures. A file would not do: Snakemake goes by its checksum.
+NOW = Path(".snakemake/now")
+_RULES = {"report": "page"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """`forced` holds the rules and files of `--forcerun`. Only the `main` process decides what has to run."""
+
+    catalogue: Catalogue
+    forced: set[str]
+    bundled: bool
+    main: bool
+
+    def __post_init__(self) -> None:
+        NOW.mkdir(parents=True, exist_ok=True)
+        if self.main:
+            NOW.touch()
+
+    def as_input(self, made: Artifact) -> str:
+        """A name fixes the contents, so the age, which copying changes, counts only after a forced job."""
+        renewed = self.forced and any(map(self._is_forced, made.lineage()))
+        return made.path if renewed and made.stage != "dataset" else ancient(made.path)
+
+    def _is_forced(self, made: Artifact) -> bool:
+        rule = "attack_large" if made.temporary else _RULES.get(made.stage, made.stage)
+        return made.stage != "dataset" and any(name == made.path or name.endswith(rule) for name in self.forced)
+
+
+class Stage:
+    def __init__(self, run: Run, stage: str) -> None:
+        self.run, self.stage = run, stage
+        self.group = self._group if run.bundled else None  # locally, groups would only clutter and slow a dry run
+
+    def inputs(self, *stages: str) -> Callable[[Any], list[str]]:
+        """The job's inputs that these stages make."""
+        return lambda wildcards: [
+            self.run.as_input(made) for made in self._planned(wildcards).inputs.values() if made.stage in stages
+        ]
+
+    def outdated(self, wildcards: Any) -> str:
+        """An input that is newer than a fixed-name output exactly when that was made from another digest."""
+        published = self._planned(wildcards)
+        assert isinstance(published, Published)
+        ledger = Ledger(Path(published.path))
+        try:
+            ledger.check(published.paths)
+        except UserError as error:
+            raise SystemExit(f"Error: {error}") from None  # Snakemake would pass over an error, as the file exists
+        if ledger.digest == published.digest:
+            return ancient(str(NOW))
+        for path in published.paths:
+            if path.exists() and path.stat().st_mtime >= NOW.stat().st_mtime:  # another machine's clock wrote it
+                os.utime(path, (time.time(), NOW.stat().st_mtime - 2))
+        return str(NOW)
+
+    def job(self, wildcards: Any) -> str:
+        return self._planned(wildcards).description
+
+    def caption(self, wildcards: Any) -> str:
+        return getattr(self._planned(wildcards), "caption", "")
+
+    def threads(self, wildcards: Any) -> int:
+        return self._planned(wildcards).cost.threads
+
+    def mem_mb(self, wildcards: Any, attempt: int) -> int:
+        return attempt * self._planned(wildcards).cost.mem_mb
+
+    def runtime(self, wildcards: Any, attempt: int) -> int:
+        return attempt * self._planned(wildcards).cost.minutes
+
+    def gpu(self, wildcards: Any) -> int:
+        return int(self._planned(wildcards).cost.device != "cpu")
+
+    def _group(self, wildcards: Any) -> str | None:
+        # An attack shares a submission with its evaluation, which frees a temporary file at once.
+        if self.stage == "train":
+            return "short_train" if self._planned(wildcards).short else None
+        return "short_score" if self._planned(wildcards).short else "score"
+
+    def _planned(self, wildcards: Any) -> Artifact:
+        try:
+            return self.run.catalogue.find(self.stage, wildcards.name)
+        except UserError as error:
+            raise WorkflowError(str(error)) from None

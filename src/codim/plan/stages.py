@@ -1,0 +1,186 @@
+"""The steps that experiments are built from: dataset → networks → examples → evaluation → figure."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from codim.attacks.paths import falls_short
+from codim.config import Config
+from codim.plan.artifact import Artifact, Call, call
+from codim.plan.costs import SLOWDOWN_THROUGH_CLEVERHANS, Cost
+from codim.plan.declaration import Declaration as Declaration
+
+# Every table has these, empty where they do not apply.
+_COLUMNS = ("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "backend", "variant")
+NEAREST_NEIGHBOR = {"nearest_neighbor": call("codim.jobs.baseline:nearest_neighbor")}
+_LARGEST_KEPT_BYTES = 100e6
+# For each test point: scoring one budget, 1-NN's search included; and a measure that runs attacks of its own.
+_PASSES_A_SCORE, _PASSES_A_MEASURE = 6, 500
+
+
+def device_for(config: Config, *, heavy: bool) -> str:
+    """Small networks are faster on one core than on a GPU, so `auto` keeps them there."""
+    if config.device != "auto":
+        return config.device
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    return "auto" if heavy and visible and shutil.which("nvidia-smi") else "cpu"
+
+
+def reach_note(budgets: Sequence[float], steps: int, step_size: float | None) -> str:
+    if step_size is None or not falls_short(max(budgets), steps, step_size):
+        return ""
+    return f"{steps} steps of {step_size:g} reach only ε = {steps * step_size:g}: beyond it, robustness is overstated."
+
+
+def dataset(
+    label: str,
+    make: Call,
+    test_shape: tuple[int, int],
+    source: Any = None,
+    engines_off: Sequence[str] = (),
+    **columns: Any,
+) -> Artifact:
+    """`test_shape` is (points, features). `source` holds keywords for `make` that cannot change the data.
+
+    Jobs on this data neither run nor depend on the modules of `codim.engines` that `engines_off` names.
+    """
+    settings = {"make": make, "columns": dict.fromkeys(_COLUMNS) | columns}
+    hints = {"test_shape": test_shape, "source": source or {}, "engines_off": list(engines_off)}
+    return Artifact("dataset", label, settings, hints=hints)
+
+
+def networks(
+    data: Artifact,
+    label: str,
+    architecture: Call,
+    fit: Call,
+    batches: Sequence[range],
+    cost: Cost,
+    **columns: Any,
+) -> list[Artifact]:
+    """A file for each batch of seeds."""
+    settings = {"architecture": architecture, "fit": fit, "columns": data.columns | columns}
+    return [
+        Artifact(
+            "train",
+            f"{data.label}-{label}-seeds{seeds[0]}-{seeds[-1]}",
+            {**settings, "seeds": list(seeds)},
+            {"dataset": data},
+            cost=cost,
+        )
+        for seeds in batches
+    ]
+
+
+def seed_batches(retrainings: int, per_job: int) -> list[range]:
+    return [range(first, min(first + per_job, retrainings)) for first in range(0, retrainings, per_job)]
+
+
+def examples(
+    subject: Artifact,
+    label: str,
+    attack: Call,
+    budgets: Sequence[float],
+    /,
+    *,
+    sample: int | None = None,
+    cost: Cost | None = None,
+    passes: float = 100,
+    classifiers: dict[str, Call] | None = None,
+    **columns: Any,
+) -> Artifact:
+    """Adversarial examples for `subject`, a file of networks or a bare dataset. Large files are temporary.
+
+    Unless its `cost` is given, the attack is taken to need so many `passes` for each point and budget.
+    """
+    settings, inputs = _about(subject, sample, classifiers, columns)
+    points, features = inputs["dataset"].hints["test_shape"]
+    size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
+    settings |= {"attack": attack, "budgets": list(budgets)}
+    hints = {"temporary": size > _LARGEST_KEPT_BYTES}
+    cost = cost or _passing(subject, sample, passes * len(budgets))
+    at_once = size // max(1, len(settings["seeds"])) // 10**6  # one retraining's points
+    cost = replace(cost, mb=max(cost.mb, 1000 + 3 * at_once))
+    return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost)
+
+
+def gradient_examples(
+    trained: Artifact,
+    attack: str,
+    norm: str,
+    budgets: Sequence[float],
+    *,
+    sample: int | None = None,
+    backend: str = "codim",
+    steps: int = 1,
+    step_size: float | None = None,
+) -> Artifact:
+    """FGSM, BIM or PGD. FGSM ignores `steps` and `step_size`."""
+    described: dict[str, Any] = {"attack": attack, "norm": norm, "backend": backend}
+    path = {} if attack == "fgsm" else {"steps": steps, "step_size": step_size}
+    sweep = call("codim.jobs.sweep:gradient_sweep", **described, **path)
+    passes = 2 * (1 if attack == "fgsm" else steps) * (SLOWDOWN_THROUGH_CLEVERHANS if backend == "cleverhans" else 1)
+    return examples(trained, f"{attack}-l{norm}", sweep, budgets, sample=sample, passes=passes, **described)
+
+
+def evaluation(
+    subject: Artifact,
+    label: str,
+    measure: Call,
+    reads: dict[str, Artifact] | None = None,
+    /,
+    *,
+    sample: int | None = None,
+    cost: Cost | None = None,
+    classifiers: dict[str, Call] | None = None,
+    **columns: Any,
+) -> Artifact:
+    """Run `measure` on each network of `subject`. Each attack or evaluation that it `reads` reaches it as a keyword.
+
+    Each of `classifiers` is built from the dataset, and joins the trial's under its name.
+    """
+    reads = reads or {}
+    for found in reads.values():
+        sample = found.settings["sample"]
+        columns = {key: value for key, value in found.columns.items() if value is not None} | columns
+    settings, inputs = _about(subject, sample, classifiers, columns)
+    kinds = {name: "adversarial" if found.stage == "attack" else "evaluation" for name, found in reads.items()}
+    settings |= {"measure": measure, "reads": kinds}
+    budgets = sum(len(found.settings.get("budgets", ())) for found in reads.values())
+    cost = cost or _passing(subject, sample, _PASSES_A_SCORE * budgets or _PASSES_A_MEASURE)
+    cost = replace(cost, mb=max([cost.mb, *(found.cost.mb for found in reads.values())]))
+    return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs | reads, cost=cost)
+
+
+def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -> Artifact:
+    """The network's and 1-NN's accuracy on `found`; by default, for the networks that it attacked."""
+    measure = call("codim.jobs.accuracy:accuracy_under_attack", **options)
+    label = f"{found.columns['attack']}-l{found.columns['norm']}-accuracy"
+    others = NEAREST_NEIGHBOR if "nearest_neighbor" in options.get("classifiers", NEAREST_NEIGHBOR) else None
+    return evaluation(subject or found.inputs["networks"], label, measure, {"examples": found}, classifiers=others)
+
+
+def _passing(subject: Artifact, sample: int | None, passes: float) -> Cost:
+    """The cost of so many `passes` of each test point through each of the subject's networks."""
+    if subject.stage != "train":
+        return subject.cost
+    points = subject.inputs["dataset"].hints["test_shape"][0]
+    return subject.cost.of_passes(passes * min(points, sample or points) * len(subject.settings["seeds"]))
+
+
+def _about(
+    subject: Artifact, sample: int | None, classifiers: dict[str, Call] | None, columns: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Artifact]]:
+    """The settings and inputs from which a job builds its trials."""
+    settings = {
+        "sample": sample,
+        "classifiers": classifiers or {},
+        "seeds": subject.settings.get("seeds", []),
+        "columns": subject.columns | columns,
+    }
+    if subject.stage in ("dataset", "intake"):
+        return settings, {"dataset": subject}
+    settings["architecture"] = subject.settings["architecture"]
+    return settings, {"dataset": subject.inputs["dataset"], "networks": subject}

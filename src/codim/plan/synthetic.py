@@ -1,0 +1,162 @@
+"""The paper's shallow networks, on Circles, Planes or a manifold of one's own."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from codim.config import Config
+from codim.plan import stages
+from codim.plan.artifact import Artifact, Call, call
+from codim.plan.calls import flattened
+from codim.plan.costs import PASSES_AN_UPDATE, SLOWDOWN_THROUGH_CLEVERHANS, Cost, dense_pass
+from codim.plan.declaration import Declaration, changed, changes_note
+
+ENGINES_OFF = "convolution", "cuda_graph"
+_PASSES_IN_ROW_SPACE = 4  # a whole attack
+_RECIPE = "codim.training.recipe:Recipe"
+# With any other change from the paper's settings, its claims stay untested.
+_FREE = "codimensions", "training.backend", "evaluation.budgets", "planes.covers"
+_MORE_IS_FINE = "retrainings", "circles.samples"
+
+
+class Synthetic:
+    """Equal requests give equal file names, so figures share their models without further ado."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def circles(self, codim: int) -> Artifact:
+        samples = self.config.circles.samples
+        make = call("codim.datasets.synthetic:spheres", dimension=1, codim=codim, samples=samples, seed=0)
+        shape = 2 * samples, 1 + codim
+        return stages.dataset(f"circles-codim{codim}", make, shape, None, ENGINES_OFF, dataset="circles", codim=codim)
+
+    def planes(self, codim: int, cover: float | None = None, dimension: int = 2) -> Artifact:
+        cover = cover or self.config.planes.cover
+        make = call("codim.datasets.synthetic:planes", codim=codim, cover=cover, dimension=dimension)
+        per_axis = math.ceil(10 * math.sqrt(dimension) / cover)
+        shape = 2 * (per_axis - 1) ** dimension, dimension + codim
+        columns = {"dataset": "planes", "codim": codim, "cover": cover, "n_train": 2 * per_axis**dimension}
+        name = "planes" if dimension == 2 else f"planes{dimension}"
+        return stages.dataset(f"{name}-codim{codim}-cover{cover:g}", make, shape, None, ENGINES_OFF, **columns)
+
+    def networks(
+        self,
+        data: Artifact,
+        optimizer: str,
+        adversary: str = "none",
+        *,
+        retrainings: int | None = None,
+        variant: str | None = None,
+        architecture: Call | None = None,
+        **recipe: Any,
+    ) -> list[Artifact]:
+        """`recipe` takes the keywords of `Recipe`."""
+        config, training, asked = self.config, self.config.training, dict(recipe)
+        recipe = _recipe(config, optimizer) | asked
+        opponent = training.model_dump(include={"eps", "steps", "step_size"})
+        opponent |= {"rule": adversary, "backend": "codim" if adversary == "pgd" else training.backend}
+        fit = call(
+            "codim.training.retraining:retrain",
+            recipe=call(_RECIPE, **recipe),
+            adversary=None if adversary == "none" else call("codim.training.adversary:Adversary", **opponent),
+        )
+        batches = stages.networks(
+            data,
+            "-".join(filter(None, (optimizer, adversary, variant))),
+            architecture or self.architecture(data),
+            fit,
+            stages.seed_batches(retrainings or config.retrainings, config.seeds_per_job),
+            self.training_cost(data, adversary, recipe["epochs"], opponent["backend"]),
+            optimizer=optimizer,
+            adversary=adversary,
+            variant=variant or data.columns["variant"],
+        )
+        paper = dict(flattened(call(_RECIPE, **_recipe(Config(), optimizer))))
+        paper |= {"retrainings": Config().retrainings, "architecture": "one hidden ReLU layer"}
+        asked |= {"retrainings": retrainings} if retrainings else {}
+        asked |= {"architecture": _described(architecture)} if architecture else {}
+        hints = {"asked": {key: (value, paper.get(key)) for key, value in asked.items()}}
+        return [replace(batch, hints=hints | {"retrainings": retrainings or config.retrainings}) for batch in batches]
+
+    def training_cost(self, data: Artifact, adversary: str, epochs: int, backend: str) -> Cost:
+        config, (tested, inputs) = self.config, data.hints["test_shape"]
+        attack = 2 * config.training.steps
+        if adversary != "none" and backend == "cleverhans":
+            attack *= SLOWDOWN_THROUGH_CLEVERHANS
+        elif adversary != "sign":
+            attack = 0 if adversary == "none" else _PASSES_IN_ROW_SPACE
+        points = data.columns.get("n_train", tested) * epochs * min(config.seeds_per_job, config.retrainings)
+        rate = dense_pass(inputs * config.training.hidden_units)
+        cost = Cost(device=stages.device_for(config, heavy=False), seconds_a_pass=rate)
+        return cost.of_passes(points * (PASSES_AN_UPDATE + attack))
+
+    def architecture(self, data: Artifact) -> Call:
+        sizes = {"inputs": data.hints["test_shape"][1], "hidden_units": self.config.training.hidden_units}
+        return call("codim.models.shallow:shallow_network", **sizes)
+
+    def on_circles(self, optimizer: str) -> list[Artifact]:
+        """Naturally trained networks, at every codimension."""
+        data = map(self.circles, self.config.codimensions)
+        return [batch for circles in data for batch in self.networks(circles, optimizer)]
+
+    def on_planes(self, optimizer: str, cover: float | None = None, adversary: str | None = None) -> list[Artifact]:
+        """Adversarially trained networks, at every codimension."""
+        adversary = adversary or self.config.training.adversary
+        data = [self.planes(codim, cover) for codim in self.config.codimensions]
+        return [batch for planes in data for batch in self.networks(planes, optimizer, adversary)]
+
+    def attacked(self, trained: Artifact, attack: str = "bim", **changes: Any) -> Artifact:
+        return stages.gradient_examples(trained, attack, "2", **self.config.evaluation.model_dump() | changes)
+
+    def accuracy(self, trained: Iterable[Artifact], attack: str = "bim") -> list[Artifact]:
+        return [stages.accuracy(self.attacked(batch, attack)) for batch in trained]
+
+    def declaration(
+        self,
+        caption: str,
+        draw: Call,
+        evaluations: Iterable[Artifact],
+        method: str,
+        *,
+        bands: bool = True,
+        explained: Collection[str] = (),
+    ) -> Declaration:
+        """A figure of these networks, which names on its face each setting that differs from the paper's.
+
+        `explained` lists the keywords of `networks` that the figure varies on purpose, and speaks of itself.
+        """
+        config, evaluations = self.config, list(evaluations)
+        trained = [made.inputs["networks"] for made in evaluations if "networks" in made.inputs]
+        datasets = tuple({made.inputs["dataset"].columns["dataset"] or "training" for made in evaluations})
+        changes = changed(config, Config(), "retrainings", "codimensions", "training", "evaluation", *datasets)
+        smoke = any(key not in _FREE and not (key in _MORE_IS_FINE and a > b) for key, (a, b) in changes.items())
+        asked = [made.hints.get("asked", {}) for made in trained]
+        for key in dict.fromkeys(key for each in asked for key in each if key not in explained):
+            pairs = [each[key] for each in asked if key in each]
+            ours, theirs = (list(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
+            if len(pairs) == len(asked):  # the config's value is not used at all
+                changes = {name: both for name, both in changes.items() if name not in (key, f"training.{key}")}
+            changes |= {key: (ours, theirs)} if ours != theirs else {}
+        if bands and trained:
+            counts = sorted({made.hints.get("retrainings", len(made.settings["seeds"])) for made in trained})
+            method += f" Means of {' or '.join(map(str, counts))} retrainings, with 95% intervals."
+        unsound = config.evaluation.backend == "cleverhans"
+        notes = [
+            method,
+            stages.reach_note(**config.evaluation.model_dump(exclude={"backend"})),
+            "Attacks ran through cleverhans, whose step stalls on confident networks." if unsound else "",
+            changes_note(changes, "the paper's"),
+        ]
+        return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if smoke else "paper")
+
+
+def _recipe(config: Config, optimizer: str) -> dict[str, Any]:
+    chosen = config.training.model_dump(include={"epochs", "batch_size", "learning_rate"})
+    return chosen | {"optimizer": optimizer, "schedule": "step" if optimizer == "sgd" else "constant"}
+
+
+def _described(architecture: Call) -> str:
+    sizes = [f"{key}={value}" for key, value in flattened(architecture["with"]) if key != "inputs"]
+    return f"{architecture['call'].partition(':')[2]}({', '.join(sizes)})"

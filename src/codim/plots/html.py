@@ -1,0 +1,21 @@
+"""Fill a template. Everything is escaped, and pictures and data travel inside the page."""
+
+import base64
+import gzip
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+
+def filled(template: Path, **values: Any) -> bytes:
+    """Templates extend `base.html`, and may pass a file's contents through the filters `png_uri` and `gzip_uri`."""
+    loader = FileSystemLoader([template.parent, Path(__file__).parent])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters["png_uri"] = lambda content: _data_uri("image/png", content)
+    environment.filters["gzip_uri"] = lambda content: _data_uri("application/gzip", gzip.compress(content, 6, mtime=0))
+    return environment.get_template(template.name).render(values).encode()
+
+
+def _data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,39 @@
+"""`python -m codim.studies.built MODEL [WEIGHTS]` builds a user's model, and prints what it really consists of."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from codim.errors import UserError
+from codim.models.user_model import load_model
+from codim.plan.digest import code_from
+from codim.studies.fingerprint import fingerprint
+from codim.studies.sources import ANSWER
+from codim.watch import Watch, is_users
+
+
+def built(place: str, weights: str | None) -> dict[str, Any]:
+    """The fingerprint, and the files that the model imports or reads."""
+    watch = Watch()
+    watch.follow_files()
+    with watch.imports():
+        state = fingerprint(load_model(place, weights))
+    files = {name: getattr(module, "__file__", None) for name, module in list(sys.modules.items())}
+    ran = [
+        name for name, file in files.items() if isinstance(file, str) and is_users(file) and Path(file) in watch.sources
+    ]
+    later = [module.file for module in code_from([place.rpartition("/")[2].partition(":")[0], *ran]).values()]
+    return {
+        "state": state,
+        "files": [str(file) for file in dict.fromkeys([*later, *watch.sources, *sorted(watch.read)])],
+    }
+
+
+if __name__ == "__main__":
+    sys.path.append(str(Path.cwd()))
+    try:
+        print(ANSWER + json.dumps(built(sys.argv[1], sys.argv[2] if sys.argv[2:] else None)))
+    except UserError as error:
+        print(f"{ANSWER}{error}", end="")
+        sys.exit(1)

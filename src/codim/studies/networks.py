@@ -1,0 +1,85 @@
+"""The networks that a study trains: the paper's one hidden layer, sized and scaled to the data."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from codim.attacks.paths import default_step
+from codim.datasets.dataset import Dataset
+from codim.geometry.norms import NormLike
+from codim.models.shallow import shallow_network
+from codim.runtime import seeded_torch
+from codim.studies.budgets import choose_budgets, middle_budget
+from codim.training.adversary import Adversary
+from codim.training.loop import train
+from codim.training.recipe import Recipe
+from codim.training.retraining import verdict
+
+_FEWEST_STEPS, _FEWEST_EPOCHS, _BATCH, _ATTACK_STEPS = 800, 8, 128, 5
+
+
+class SizedByWeights(nn.Sequential):
+    """A shallow network that takes its sizes from the weights it loads, since a plan never reads data."""
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
+        hidden_units, inputs = state_dict["0.weight"].shape
+        for number, layer in enumerate(shallow_network(inputs, hidden_units, len(state_dict["2.bias"]))):
+            self.add_module(str(number), layer)
+        return super().load_state_dict(state_dict, *arguments, **options)
+
+
+def embedded(dataset: Dataset, extra: int = 0) -> Dataset:
+    """Flat rows with `extra` constant coordinates: 0, or the middle of the bounds."""
+    middle = np.mean(dataset.bounds or 0)
+    flat = (x.reshape(len(x), -1) for x in (dataset.x_train, dataset.x_test))
+    x_train, x_test = (np.pad(x, [(0, 0), (0, extra)], constant_values=middle) if extra else x for x in flat)
+    return replace(dataset, x_train=x_train, x_test=x_test)
+
+
+def natural_and_robust(
+    model: nn.Module, dataset: Dataset, *, seed: int, norm: NormLike, budgets: list[float] | None, **_: Any
+) -> Iterator[dict[str, Any]]:
+    """Train `model` naturally, and then afresh against PGD at the middle budget."""
+    eps = middle_budget(choose_budgets(dataset, norm, budgets))
+    for name, adversary in (("natural", None), ("robust", Adversary("pgd", eps, norm, _ATTACK_STEPS))):
+        yield {"suffix": name, "model": name, **_fit(model, embedded(dataset), seed, adversary)}
+
+
+def in_extra_dimensions(
+    model: nn.Module, dataset: Dataset, *, seed: int, codims: Sequence[int], **_: Any
+) -> Iterator[dict[str, Any]]:
+    for extra in codims:
+        yield {"suffix": f"extra{extra}", "codim": extra, **_fit(model, embedded(dataset, extra), seed, None)}
+
+
+def _fit(model: nn.Module, dataset: Dataset, seed: int, adversary: Adversary | None) -> dict[str, Any]:
+    """Train on shifted data with one scale for all columns, which keeps its geometry; then undo both."""
+    sample = dataset.x_train[:: 1 + len(dataset.x_train) // 10_000].astype(float)
+    spreads = sample.std(0)[np.ptp(sample, axis=0) > 0]
+    scale = np.float32(math.sqrt(np.square(spreads).mean()) if len(spreads) else 1)
+    centre, bounds = sample.mean(0).astype(np.float32), None
+    if adversary:
+        eps = adversary.eps / float(scale)
+        adversary = replace(adversary, eps=eps, step_size=default_step(eps, adversary.steps))
+        if dataset.bounds:  # the box needs one shift for all columns
+            centre[:] = centre.mean()
+            low, high = ((np.array(dataset.bounds, np.float32) - centre[0]) / scale).tolist()
+            bounds = low, high
+    x = dataset.x_train - centre
+    x /= scale
+    epochs = max(_FEWEST_EPOCHS, math.ceil(_FEWEST_STEPS / math.ceil(len(x) / _BATCH)))
+    rate = min(0.02, 0.1 / math.sqrt(max(1, len(spreads))))
+    recipe = Recipe("adam", rate, "linear", epochs, _BATCH, ramp=0.25)
+    with seeded_torch(seed):
+        network = shallow_network(x.shape[1], classes=int(dataset.y_train.max()) + 1)
+    losses = train(network, x, dataset.y_train, recipe, adversary, bounds=bounds, seed=seed)
+    state = network.state_dict()
+    state["0.weight"] /= float(scale)
+    state["0.bias"] -= state["0.weight"] @ torch.from_numpy(centre)
+    model.load_state_dict(state)
+    return {"losses": losses, **verdict(model, dataset, losses[-1])}

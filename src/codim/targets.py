@@ -1,0 +1,37 @@
+"""Everything that a config asks for: the papers' figures, the user's experiments, and the studies."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from codim.config import Config
+from codim.errors import UserError
+from codim.papers import plan as report
+from codim.plan.artifact import Published
+from codim.plan.catalogue import Catalogue
+from codim.studies import plan as studies
+
+_GEOMETRY = "theory", "tradeoff", "circles", "planes", "boundaries", "mnist", "checks"
+FAMILIES = *(f"codim.papers.geometry.{family}.figures" for family in _GEOMETRY), "codim.papers.spheres.figures"
+
+
+def catalogue_of(config: Config) -> Catalogue:
+    folder = f"figures/{config.run}" if config.run else "figures"
+    experiments = [*map(import_module, FAMILIES), *map(_own_experiment, config.experiments)]
+    declared = {name: each for experiment in experiments for name, each in experiment.declare(config).items()}
+    figures = {name: declared[name].publish(name, folder) for name in sorted(declared, key=report.in_reading_order)}
+    if unknown := set(config.figures or ()) - set(figures):
+        raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")
+    selected = {name: figure for name, figure in figures.items() if name in (config.figures or figures)}
+    pages: dict[str, Published] = {name: studies.page(config, name, study) for name, study in config.studies.items()}
+    return Catalogue(folder, figures, selected, report.page(selected, report.claims(selected, folder)), pages)
+
+
+def _own_experiment(module: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        moved = ". Its modules are now in codim.plan" * (error.name == "plan")
+        raise UserError(f"config key experiments: {error}{moved}") from None

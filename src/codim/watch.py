@@ -1,0 +1,97 @@
+"""See which of codim's and the user's code a process really runs, and which files the user's code reads."""
+
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+_CODIM = f"{Path(__file__).parent}{os.sep}"
+_SYSTEM = (
+    *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib")),
+    *("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/"),
+    *(f"{folder}/" for name in ("XDG_CACHE_HOME", "MPLCONFIGDIR") if (folder := os.environ.get(name))),
+)
+_MANAGED = {"site-packages", "dist-packages", "__pycache__", ".snakemake", ".cache", ".config"}
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether an absolute path is neither codim's, an installed library's, nor the system's."""
+    return file.startswith(os.sep) and not file.startswith((_CODIM, *_SYSTEM)) and _MANAGED.isdisjoint(Path(file).parts)
+
+
+class Watch:
+    """An import finder that runs codim's and the user's modules from their source, and keeps it.
+
+    Python would trust a `.pyc` file whose source has the same size and time, and so could run old code.
+    """
+
+    def __init__(self) -> None:
+        self.sources: dict[Path, bytes] = {}
+        self.read: set[Path] = set()
+        self.written: set[Path] = set()
+
+    @staticmethod
+    def active() -> bool:
+        return any(isinstance(finder, Watch) for finder in sys.meta_path)
+
+    @contextmanager
+    def imports(self) -> Iterator[None]:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            # Libraries import code that they generate, from temporary folders.
+            importer = next(file for file in _callers() if "importlib" not in file and "pkgutil" not in file)
+            asked = is_users(importer) or importer.startswith(_CODIM)
+            if spec.origin.startswith(_CODIM) or (asked and is_users(spec.origin)):
+                spec.loader = _FromSource(name, spec.origin, self.sources)
+        return spec
+
+    def follow_files(self) -> None:
+        """From now on, for as long as the process lives."""
+        sys.addaudithook(self._note)
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or not isinstance(arguments[0], str | os.PathLike):
+            return
+        path = Path(arguments[0]).absolute()
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self.written.add(path)
+        elif is_users(str(path)) and path not in self.sources and path not in self.written and path.is_file():
+            for file in _callers():
+                if file.startswith("<frozen importlib") or file == f"{_CODIM}datasets/mnist.py":  # has checksums
+                    return
+                if Path(file) in self.sources and is_users(file):
+                    self.read.add(path)
+
+
+class _FromSource(SourceFileLoader):
+    def __init__(self, name: str, path: str, sources: dict[Path, bytes]) -> None:
+        super().__init__(name, path)
+        self.sources = sources
+
+    def get_code(self, fullname: str) -> CodeType:
+        source = self.sources[Path(self.path)] = self.get_data(self.path)
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+
+def _callers() -> Iterator[str]:
+    """The files of the running functions outside this one, innermost first."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_code.co_filename != __file__:
+            yield frame.f_code.co_filename
+        frame = frame.f_back

@@ -1,0 +1,74 @@
+"""Users keep study keys and cached files, so the hashes over a module's imports must never drift."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from project import ROOT
+
+from codim.config.study import Study
+from codim.errors import UserError
+from codim.studies.sources import key_of, sources_of
+
+FILES = {
+    "data.csv": "a,y\n1,0\n",
+    "net.py": "import json, kit.deep.layers\nfrom loose.part import *\ndef build():\n    import late\n",
+    "late.py": (
+        '"""Doc."""\ntry:\n    import a\nexcept ImportError:\n    import b\nelse:\n    import c\n'
+        "finally:\n    import d\nmatch f'{a:>3}':\n    case 1:\n        import e\n"
+    ),
+    **{f"{name}.py": f"{name} = lambda: 1 if {name} else None  # comment\n" for name in "abcde"},
+    "kit/__init__.py": "from . import base\n",
+    "kit/base.py": "import net\n",
+    "kit/deep/__init__.py": "",
+    "kit/deep/layers.py": "from ..sizes import WIDTH\nfrom . import act\n",
+    "kit/deep/act.py": "slope = 0.1\n",
+    "kit/sizes.py": "WIDTH = 3\n",
+    "kit/unused.py": "x = 1\n",
+    "loose/part.py": "y = 2\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def key(model, data="data.csv"):
+    return key_of(sources_of(Study(data=data, model=model)))
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("net:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
+        ("net.py:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
+        ("kit.deep.act:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
+    ],
+)
+def test_a_studys_key_is_pinned(model, expected):
+    assert key(model) == expected
+
+
+def test_an_installed_models_key_covers_only_its_package(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.chdir(folder / "loose")
+    expected = "6e1c4609be046291c9235d95b2df19ab704cbc96f2db3a07c052e38c2daa0b9e"
+    assert key("kit.deep.layers:build", "../data.csv") == expected
+
+
+def test_a_code_digest_is_pinned():
+    code = "from codim.plan.digest import *; print(code_digest(Path('net.py'), frozenset({'loose.part'})))"
+    path = {**os.environ, "PYTHONPATH": str(ROOT / "workflow")}
+    assert subprocess.check_output([sys.executable, "-c", code], env=path, text=True).strip() == "eff25714755f"
+
+
+def test_a_syntax_error_names_its_file(folder):
+    (folder / "kit/sizes.py").write_text("WIDTH =")
+    with pytest.raises(UserError, match=r"sizes\.py is not valid Python"):
+        key("net:build")

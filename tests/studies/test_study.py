@@ -1,0 +1,205 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import codim
+from codim.cli import main
+from codim.config import load_config
+from codim.config.study import Study
+from codim.errors import UserError
+from codim.locations import snakefile
+from codim.studies import plan as studies
+
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+DOCS = Path(__file__).parents[2] / "docs"
+ODD_LABEL, ODD_FILE = "<b>$x^$", "it's {a} $(file) é.csv"
+MODEL = """
+import torch
+from dataset import GAP
+
+class Height(torch.nn.Module):
+    def forward(self, x):
+        return torch.stack([-x[:, -1], x[:, -1] - GAP, 0 * x[:, 0] - 99], 1)
+"""
+
+
+def run(folder, *command):
+    return subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+
+
+def write_planes(folder):
+    """Planes 2 apart with a model that halves the gap, and a far class of two rows that are one point."""
+    x, y = codim.Planes(2).sample(40)
+    table = pd.DataFrame(x, columns=["u", "v", "<i>w", "height"]).assign(kind=np.array([ODD_LABEL, "a"])[y])
+    table.loc[80] = table.loc[81] = [*x[0], "z"]
+    table.to_csv(folder / ODD_FILE, index=False)
+    (folder / "net.py").write_text(MODEL)
+    (folder / "dataset.py").write_text("GAP = 2")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    write_planes(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def planned(**options):
+    config = load_config({"studies": {"s": {"data": ODD_FILE, "model": "net:Height"} | options}})
+    return studies.page(config, "s", config.studies["s"])
+
+
+def test_a_study_from_end_to_end(tmp_path):
+    folder = tmp_path / "a folder"
+    (folder / "config").mkdir(parents=True)
+    (folder / "config/config.yaml").write_text("of_another_project: 1")
+    write_planes(folder)
+    options = ["--label", "KIND", "--model", "net:Height", "--name", "s", "--budgets", "0.9", "1.1"]
+    done = run(folder, "codim", "study", ODD_FILE, *options)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("figures/studies/s/report.html\n")
+    assert "more than one label: 1" in done.stdout
+
+    results = folder / "figures/studies/s"
+    accuracy = pd.read_csv(results / "accuracy.csv").set_index(["model", "epsilon"])["accuracy"]
+    assert accuracy["given"].tolist() == pytest.approx([28 / 29, 28 / 29, 0])
+    assert accuracy["nearest_neighbor"].is_monotonic_decreasing
+    assert set(pd.read_csv(results / "duplicates.csv")["row"]) == {"line 2", "line 82", "line 83"}
+    assert pd.read_csv(results / "separation.csv")["reach"].tolist()[:2] == pytest.approx([0, 1], abs=0.02)
+    points = pd.read_csv(results / "points.csv").set_index("label")
+    assert points.loc["z", "nearest_neighbor_radius"] == 0
+    assert points.drop("z")["distance"].to_numpy() == pytest.approx(1, abs=1e-3)
+    page = (results / "report.html").read_text()
+    assert "&lt;b&gt;$x^$" in page and "<b>" not in page and "<i>" not in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+
+
+def test_files_are_named_by_contents_and_not_by_place(folder):
+    first = planned()
+    shutil.copy(ODD_FILE, "copy.csv")
+    moved = planned(data="copy.csv", model=f"{folder}/net.py:Height")
+    assert [made.path for made in moved.inputs.values()] == [made.path for made in first.inputs.values()]
+    assert "copy.csv" in moved.inputs["dataset"].description
+
+    (folder / "dataset.py").write_text("GAP = 3")
+    edited = planned()
+    assert [name for name, made in first.inputs.items() if made.path != edited.inputs[name].path] == ["networks"]
+    assert edited.settings["key"] != first.settings["key"]
+    (folder / "copy.csv").write_text("other")
+    assert planned(data="copy.csv").inputs["dataset"].path != first.inputs["dataset"].path
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--name", "taken"], "held by a study of other data"),
+        (["--name", "../up"], "--name: "),
+        (["--norm", "1"], "--norm: "),
+        (["--bounds", "1", "-1"], "a low value and then a higher"),
+        (["--bounds", "0", "1", "--standardize"], "cannot go with"),
+        (["--test", "nowhere.csv"], "there is no file"),
+        (["--model", "weights.pt"], "goes in --weights"),
+        (["--model", "absent:build"], "nor installed"),
+    ],
+)
+def test_bad_options_are_refused_at_once(folder, capsys, options, message):
+    (folder / "figures/studies/taken").mkdir(parents=True)
+    (folder / "figures/studies/taken/inputs.sha256").write_text("other")
+    assert main(["study", ODD_FILE, *options]) == 1
+    assert message in capsys.readouterr().err
+    assert not (folder / "data").exists()
+
+
+def test_an_unknown_key_is_named():
+    with pytest.raises(UserError, match=r"studies\.s\.lable is unknown"):
+        load_config({"studies": {"s": {"data": "a.csv", "lable": "y"}}})
+
+
+def test_the_reference_lists_every_option():
+    reference = (DOCS / "study-reference.md").read_text()
+    assert [name for name in Study.model_fields if f"`{name}`" not in reference] == []
+
+
+@pytest.mark.slow
+def test_a_fault_in_a_job_ends_with_its_message(folder):
+    done = run(folder, "codim", "study", ODD_FILE, "--label", "species")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: ") and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.slow
+def test_the_config_runs_many_and_the_command_reuses_them(folder):
+    shutil.copy(ODD_FILE, "planes.csv")
+    common = "data: planes.csv, label: kind, model: 'net:Height'"
+    (folder / "many.yaml").write_text(f"studies:\n  two: {{{common}}}\n  inf: {{{common}, norm: inf}}")
+    built = run(folder, "snakemake", "studies", "-s", snakefile(), "--configfile", "many.yaml", "-c2")
+    assert built.returncode == 0, built.stderr
+    assert "does not apply" in (folder / "figures/studies/inf/report.html").read_text()
+    options = ["--label", "kind", "--model", "net:Height", "--name", "two", "--", "--cores", "1"]
+    again = run(folder, "codim", "study", "planes.csv", *options)
+    assert "Nothing to be done" in again.stderr and "intrinsic dimension" in again.stdout
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path):
+    blocks = re.findall(r"```bash\n(.*?)```", (DOCS / "study.md").read_text(), re.DOTALL)
+    done = run(tmp_path, "bash", "-ec", "".join(blocks))
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("wrote data/models/study-pair") == 1
+
+    results = tmp_path / "figures/studies"
+    curves = pd.read_csv(results / "digits/accuracy.csv").pivot(index="epsilon", columns="model", values="accuracy")
+    assert (curves.iloc[0] > 0.95).all() and curves["robust"].iloc[5] > curves["natural"].iloc[5] + 0.05
+    assert set(pd.read_csv(results / "digits/embedding.csv")["codim"]) == {0, 10, 100}
+    assert pd.read_csv(results / "mine/accuracy.csv").query("model == 'given'")["accuracy"].iloc[0] > 0.9
+    assert (results / "digits/fragile.png").exists()
+
+
+@pytest.mark.slow
+def test_few_distinct_rows(tmp_path):
+    rows = [f"{index % 2},{index // 2 % 2},{index // 4 % 2},{index % 2}" for index in range(60)]
+    (tmp_path / "bits.csv").write_text("\n".join(["a,b,c,kind", *rows]))
+    done = run(tmp_path, "codim", "study", "bits.csv", "--label", "kind")
+    assert "too few distinct rows" in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "how"), [("intake", signal.SIGKILL), ("study", signal.SIGKILL), ("evaluate", signal.SIGINT)]
+)
+def test_an_interrupted_study_finishes(folder, stage, how):
+    command = [
+        "codim",
+        "study",
+        ODD_FILE,
+        "--label",
+        "kind",
+        "--model",
+        "net:Height",
+        "--name",
+        "s",
+        "--budgets",
+        "0.9",
+        "1.1",
+    ]
+    with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, start_new_session=True) as process:
+        while not [log for log in folder.glob(f"logs/{stage}/*.log") if "snakemake" not in log.name]:
+            assert process.poll() is None
+            time.sleep(0.005)
+        os.killpg(process.pid, how)
+    assert not (folder / "figures/studies/s/report.html").exists()
+    if how == signal.SIGKILL:
+        run(folder, *command, "--", "--unlock")
+    done = run(folder, *command)
+    assert done.returncode == 0, done.stderr
+    accuracy = pd.read_csv(folder / "figures/studies/s/accuracy.csv").set_index(["model", "epsilon"])["accuracy"]
+    assert accuracy["given"].tolist() == pytest.approx([28 / 29, 28 / 29, 0])
