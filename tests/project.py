@@ -1,6 +1,7 @@
 """A copy of the project in a temporary folder, to edit and to run Snakemake in."""
 
 import os
+import py_compile
 import re
 import shutil
 import subprocess
@@ -34,6 +35,10 @@ class Project:
         text = (self.folder / name).read_text()
         assert old in text
         (self.folder / name).write_text(text.replace(old, new))
+
+    def compile(self, name):
+        if name.endswith(".py"):
+            py_compile.compile(self.folder / name)
 
     def start(self, *arguments, **options):
         environment = {**os.environ, "PYTHONPATH": str(self.folder / "src"), **options.pop("env", {})}

@@ -55,6 +55,7 @@ with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
 """
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "out.h5"]).returncode == -9
     assert not (tmp_path / "out.h5").exists()
+    assert store.wrote(tmp_path / ".out.h5.partial")
 
 
 def test_a_failed_write_keeps_the_old_file(saved):
@@ -89,3 +90,24 @@ with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
     assert done.returncode == 1
     assert f"no room to write {saved}. Free some space" in done.stderr
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "r+"}, {"locking": True}, {"locking": False}, {"swmr": True}])
+def test_a_file_that_the_user_has_open_is_read(saved, options):
+    with h5py.File(saved, **options):
+        np.testing.assert_array_equal(store.read_dataset(saved).y_test, DATA.y_test)
+
+
+def test_a_file_that_is_merely_absent_is_not_called_damaged(tmp_path):
+    with pytest.raises(UserError, match=r"none\.h5 cannot be opened: No such file or directory\.$"):
+        store.read_dataset(tmp_path / "none.h5")
+
+
+def test_only_the_file_that_codim_wrote_counts_as_its_own(saved):
+    copy, link, text, other = (saved.with_name(f"{name}.h5") for name in ("copy", "link", "text", "other"))
+    copy.write_bytes(saved.read_bytes())
+    link.symlink_to(saved)
+    text.write_text("notes")
+    with h5py.File(other, "w") as file:
+        file.attrs["format"] = [1, 2]
+    assert [path for path in saved.parent.iterdir() if store.wrote(path)] == [saved]

@@ -4,6 +4,8 @@ cluster-generic-submit-cmd: >-
   qsub -V -j oe -o logs/
   -l select=1:ncpus={threads}:mem={resources.mem_mb}mb:ngpus={resources.gpu}
   -l walltime=$(({resources.runtime} * 60))
+# Without it, a job that the scheduler kills would be waited for for ever. The workflow sets CODIM_PYTHON.
+cluster-generic-status-cmd: '"$CODIM_PYTHON" -P -m codim.jobs.status pbs'
 cluster-generic-cancel-cmd: qdel
 jobs: 50
 local-cores: 2

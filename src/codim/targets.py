@@ -25,7 +25,7 @@ def catalogue_of(config: Config) -> Catalogue:
         raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")
     selected = {name: figure for name, figure in figures.items() if name in (config.figures or figures)}
     pages: dict[str, Published] = {name: studies.page(config, name, study) for name, study in config.studies.items()}
-    return Catalogue(folder, figures, selected, report.page(selected, report.claims(selected, folder)), pages)
+    return Catalogue(folder, figures, selected, report.page(selected, folder), pages)
 
 
 def _own_experiment(module: str) -> ModuleType:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from codim.analysis.claims import CLAIMS as ALL_CLAIMS
 
 from codim.geometry.caps import cap_distance
 from codim.papers.spheres.claims import CLAIMS
+from codim.papers.verdicts import CLAIMS as ALL_CLAIMS
 
 
 def interval(name, value):
@@ -72,12 +72,20 @@ def test_contrary_data_changes_the_verdict(claim):
     assert claim.judge(contrary, "paper")["verdict"] == "not reproduced"
 
 
-@pytest.mark.parametrize(
-    "claim", [claim for claim in CLAIMS if "not refute" in claim.caveat], ids=lambda claim: claim.id
-)
-def test_short_training_cannot_refute_what_longer_training_might_reach(claim):
-    shortened = {name: table.assign(training_points=10**6) for name, table in tables(agree=False).items()}
-    assert claim.judge(shortened, "shortened")["verdict"] == "inconclusive"
+@pytest.mark.parametrize("agree", [True, False])
+def test_short_training_leaves_claims_about_long_training_untested_and_their_intervals_as_measured(agree):
+    short = {name: table.assign(training_points=10**6) for name, table in tables(agree=agree).items()}
+    judged = {claim.id: claim.judge(short, "shortened") for claim in CLAIMS}
+    tested = {name.removeprefix("spheres-") for name, row in judged.items() if row["verdict"] != "untested"}
+    assert tested == {
+        "closest-pair",
+        "ignored-input",
+        "under-bound",
+        "near-bound",
+        "mnist-variance",
+        "mnist-half-space",
+    }
+    assert judged["spheres-low-dimensions"]["parts"] == ("n 50: 0 [0, 0.00368]" if agree else "n 50: 1 [0.996, 1]")
 
 
 def test_a_diverged_network_is_inconclusive():

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ from project import ROOT
 from codim.config import Config, load_config
 from codim.config.fields import keys_of
 from codim.errors import UserError
-from codim.plan.digest import code_digest
+from codim.plan.digest import code_of
 from codim.targets import catalogue_of
 
 
@@ -79,7 +78,7 @@ def test_a_code_digest_ignores_spelling_but_not_meaning(tmp_path):
         ["x = f'{y[\"a\"]:>3}'", '"""Doc."""\nx = (\n  f"{y[\'a\']:>3}"\n)', "x = f'{y[\"b\"]:>3}'"]
     ):
         (tmp_path / f"{number}.py").write_text(text)
-        digests.append(code_digest(tmp_path / f"{number}.py", frozenset()))
+        digests.append(code_of(tmp_path / f"{number}.py", frozenset()).digest)
     assert digests[0] == digests[1] != digests[2]
 
 
@@ -88,8 +87,8 @@ def test_a_code_digest_ignores_spelling_but_not_meaning(tmp_path):
     [
         ("from codim.targets import *; catalogue_of(Config())", "torch pandas matplotlib numba h5py"),
         (
-            "import pkgutil, codim.plots, codim.geometry, codim.papers.geometry.theory.diagrams, codim.papers.geometry.theory.bounds\n"
-            "for p in (codim.plots, codim.geometry):\n"
+            "import pkgutil, codim.plots, codim.geometry, codim.papers.geometry.theory as theory\n"
+            "for p in (codim.plots, codim.geometry, theory):\n"
             "    for m in pkgutil.iter_modules(p.__path__, p.__name__ + '.'): __import__(m.name)",
             "torch snakemake",
         ),
@@ -97,19 +96,7 @@ def test_a_code_digest_ignores_spelling_but_not_meaning(tmp_path):
 )
 def test_light_imports(code, unwanted):
     check = f"{code}\nimport sys; assert not set({unwanted.split()}) & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", check], env={**os.environ, "PYTHONPATH": str(ROOT / "workflow")}, check=True)
-
-
-def test_a_users_helper_module_is_part_of_the_digest(tmp_path):
-    digests = []
-    for number in (0, 1):
-        (folder := tmp_path / str(number)).mkdir()
-        (folder / "science.py").write_text("import helper")
-        (folder / "helper.py").write_text(f"value = {number}")
-        code = "from codim.plan.digest import *; print(code_digest(Path('science.py'), frozenset({'science'})))"
-        path = {**os.environ, "PYTHONPATH": str(ROOT / "workflow")}
-        digests.append(subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=path))
-    assert digests[0] != digests[1]
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 def test_other_settings_get_no_verdict_and_a_note():

@@ -1,14 +1,13 @@
-"""Users keep study keys and cached files, so the hashes over a module's imports must never drift."""
+"""What a digest covers. Users keep the keys of named studies, so those must never drift."""
 
-import os
 import subprocess
 import sys
 
 import pytest
-from project import ROOT
 
 from codim.config.study import Study
 from codim.errors import UserError
+from codim.plan.digest import code_from
 from codim.studies.sources import key_of, sources_of
 
 FILES = {
@@ -62,10 +61,36 @@ def test_an_installed_models_key_covers_only_its_package(folder, monkeypatch):
     assert key("kit.deep.layers:build", "../data.csv") == expected
 
 
-def test_a_code_digest_is_pinned():
-    code = "from codim.plan.digest import *; print(code_digest(Path('net.py'), frozenset({'loose.part'})))"
-    path = {**os.environ, "PYTHONPATH": str(ROOT / "workflow")}
-    assert subprocess.check_output([sys.executable, "-c", code], env=path, text=True).strip() == "eff25714755f"
+def digest(*modules):
+    code = f"from codim.plan.digest import *; print(code_of(Path('a.py'), frozenset({modules!r})).digest)"
+    return subprocess.check_output([sys.executable, "-B", "-c", code], text=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("loose/part.py", True), ("kit/__init__.py", True), ("e.py", True), ("kit/unused.py", False)],
+)
+def test_a_digest_covers_the_users_modules_that_can_run(folder, name, counts):
+    before = digest("net")
+    (folder / name).write_text(FILES[name] + "\nEDITED = True")
+    assert (digest("net") != before) == counts
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import codim\nf = codim.projection_attack",
+        "import codim as c\ndef f(): return c.projection_attack",
+        "from codim import projection_attack as attack",
+        "import codim\ndef f(name): return getattr(codim, name)",
+    ],
+)
+def test_public_names_count_as_imports(folder, text, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    (folder / f"{folder.name}.py").write_text(text)
+    modules = code_from([folder.name])
+    assert "codim.attacks.projection" in modules
+    assert ("codim.datasets.mnist" in modules) == ("getattr" in text)
 
 
 def test_a_syntax_error_names_its_file(folder):

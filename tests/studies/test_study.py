@@ -7,9 +7,11 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import codim
 from codim.cli import main
@@ -203,3 +205,72 @@ def test_an_interrupted_study_finishes(folder, stage, how):
     assert done.returncode == 0, done.stderr
     accuracy = pd.read_csv(folder / "figures/studies/s/accuracy.csv").set_index(["model", "epsilon"])["accuracy"]
     assert accuracy["given"].tolist() == pytest.approx([28 / 29, 28 / 29, 0])
+
+
+LINEAR = """
+import json, sys, h5py, torch
+sys.path.append("elsewhere")
+import far, near
+
+def build():
+    layer = torch.nn.Linear(4, 3)
+    with h5py.File("scale.h5") as file, open("shift" + ".json") as text:
+        layer.weight.data *= file["scale"][()]
+        layer.register_forward_hook(lambda *_, shift=json.load(text): _[2] + shift + far.N + near.N + late())
+    return layer
+
+def late():
+    import later
+    return later.N
+"""
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        "scale.h5",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("near.py", "elsewhere/far.py", "later.py", "shift.json")),
+    ],
+)
+def test_a_model_is_known_by_all_that_it_imports_and_reads(folder, edited):
+    def write(name, value):
+        (folder / name).parent.mkdir(exist_ok=True)
+        if name.endswith(".h5"):
+            with h5py.File(name, "w") as file:
+                file["scale"] = value
+        else:
+            (folder / name).write_text("N = " * name.endswith(".py") + str(value))
+
+    for name in ("scale.h5", "near.py", "elsewhere/far.py", "later.py", "shift.json"):
+        write(name, 1)
+    (folder / "models").mkdir()
+    (folder / "models/linear.py").write_text(LINEAR)
+    first = planned(model="models/linear.py:build").inputs
+    write(edited, 2)
+    second = planned(model="models/linear.py:build").inputs
+    assert [name for name in first if first[name].path != second[name].path] == ["networks"]
+
+
+@pytest.mark.slow
+def test_weights_that_change_during_a_study_are_not_cached_under_the_old_name(folder):
+    (folder / "linear.py").write_text("import torch\ndef build(): return torch.nn.Linear(4, 3, bias=False)")
+    good = torch.tensor([[0, 0, 0, -1.0], [0, 0, 0, 1], [0, 0, 0, 0]])
+    torch.save({"weight": good}, "best.pt")
+    command = "codim", "study", ODD_FILE, "--label", "kind", "--model", "linear:build", "--weights", "best.pt"
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
+        while not list(folder.glob("logs/intake/*.log")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        torch.save({"weight": -good}, "best.pt")
+        assert "best.pt changed after this run was planned" in process.communicate()[1]
+    assert not list(folder.glob("data/evaluations/*worst-case*"))
+
+
+@pytest.mark.slow
+def test_two_studies_of_one_file_at_once_both_finish_and_keep_their_reports(folder):
+    command = "codim", "study", ODD_FILE, "--label", "kind", "--model", "net:Height", "--norm"
+    options = {"env": ENVIRONMENT, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    outputs = [each.communicate()[0] for each in [subprocess.Popen([*command, n], **options) for n in ("2", "inf")]]
+    assert "Waiting for it" in "".join(outputs) and "unlock" not in "".join(outputs)
+    tables = [pd.read_csv(Path(output.split()[-1]).with_name("accuracy.csv"), dtype=str) for output in outputs]
+    assert [set(table["norm"]) for table in tables] == [{"2"}, {"inf"}]

@@ -21,7 +21,6 @@ def tables(project):
 @pytest.mark.skipif(not shutil.which("sbatch"), reason="needs SLURM")
 def test_the_smoke_dag_on_slurm(tmp_path, tiny_mnist):
     """The compute nodes must see pytest's temporary folder: set `--basetemp` on a real cluster."""
-    pytest.importorskip("snakemake_executor_plugin_slurm")
     config = {"mnist": {"folder": str(tiny_mnist[0]), "checksums": tiny_mnist[1], "mirrors": []}, "device": "cpu"}
     labels = np.arange(60) % 2
     points = np.random.default_rng(0).normal(size=(60, 3)) + 4 * labels[:, None]
@@ -40,16 +39,26 @@ def test_the_smoke_dag_on_slurm(tmp_path, tiny_mnist):
     assert tables(cluster) == tables(local)
 
 
-def with_qsub(folder, action):
-    """An environment whose `qsub` records its arguments, and then does `action`."""
-    (folder / "qsub").write_text(f'#!/bin/bash\necho "$*" >> submitted.txt\n{action} > /dev/null 2>&1\necho 1\n')
-    (folder / "qsub").chmod(0o755)
+QSUB = """#!/bin/bash
+echo "$*" >> submitted.txt
+job=$(wc -l < submitted.txt)
+( ACTION ) > /dev/null 2>&1
+printf 'job_state = STATE\\nExit_status = %s\\n' $? > job$job.txt
+echo $job
+"""
+
+
+def with_qsub(folder, action, state="F"):
+    """An environment whose `qsub` records its arguments and does `action`, and whose `qstat` tells how that ended."""
+    (folder / "qsub").write_text(QSUB.replace("ACTION", action).replace("STATE", state))
+    (folder / "qstat").write_text('#!/bin/bash\ncat "job${@: -1}.txt"')
+    for name in ("qsub", "qstat"):
+        (folder / name).chmod(0o755)
     return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
 
 
 @pytest.mark.parametrize("profile", ["slurm", "cluster"])
 def test_short_jobs_are_bundled_and_the_others_are_not(tmp_path, profile):
-    pytest.importorskip(f"snakemake_executor_plugin_{profile.replace('cluster', 'cluster_generic')}")
     project = Project(tmp_path, TINY | {"seeds_per_job": 1, "figures": ["fig10"]})
     for device, bundles in (("cpu", 1), ("cuda", 0)):
         plan = project.run("models", "--dry-run", "--profile", f"profiles/{profile}", "--config", f"device={device}")
@@ -60,7 +69,7 @@ def test_short_jobs_are_bundled_and_the_others_are_not(tmp_path, profile):
 def test_gpu_jobs_do_not_wait_for_each_other(tmp_path):
     project = Project(tmp_path, TINY | {"seeds_per_job": 1, "figures": ["fig10"], "device": "cuda"})
     (submitted := tmp_path / "submitted.txt").touch()
-    never_runs = with_qsub(tmp_path, "true")
+    never_runs = with_qsub(tmp_path, "true", "Q")
     process = project.start("models", "--profile", "profiles/cluster", env=never_runs, start_new_session=True)
     deadline = time.monotonic() + 60
     while submitted.read_text().count("ngpus=1") < 2 and process.poll() is None and time.monotonic() < deadline:
@@ -79,3 +88,15 @@ def test_the_generic_profile_with_a_stand_in_for_qsub(tmp_path):
     submitted = cluster.read("submitted.txt").decode().splitlines()
     assert len(submitted) == 2  # training, and the attack grouped with its evaluation
     assert all("ncpus=1:mem=1200mb:ngpus=0" in line for line in submitted)
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_a_job_that_the_scheduler_kills_is_retried_with_more(tmp_path, forgotten):
+    project = Project(tmp_path / "cluster", TINY | {"figures": ["fig10"]})
+    path = with_qsub(tmp_path, 'if [ $job = 1 ]; then timeout -s KILL 2 bash "${@: -1}"; else bash "${@: -1}"; fi')
+    if forgotten:
+        (tmp_path / "qstat").write_text("#!/bin/bash\necho qstat: Unknown Job Id; exit 153")
+    waits = "--seconds-between-status-checks", 1, "--latency-wait", 1
+    project.run("models", "--profile", "profiles/cluster", *waits, env=path)
+    assert re.findall(r"mem=(\d+)", project.read("submitted.txt").decode()) == ["1200", "2400"]
+    assert len(list(project.folder.glob("data/models/*.h5"))) == 1

@@ -39,7 +39,7 @@ def test_a_second_run_does_nothing(built):
 def test_moving_touching_and_commenting_rerun_nothing(project):
     project.edit("src/codim/training/loop.py", '"""The training loop."""', '"""New words."""\n# And a comment.')
     project.edit("src/codim/progress.py", "15.0", "16.0")
-    for pattern in ("*.py", "*.smk", "*.yaml", "datasets/*.h5"):
+    for pattern in ("*.py", "*.smk", "*.yaml", "evaluations/*", "adversarial/*", "models/*.h5", "datasets/*.h5"):
         for path in project.folder.rglob(pattern):
             path.touch()
     assert project.planned(FIGURE) == {}
@@ -49,7 +49,7 @@ def test_moving_touching_and_commenting_rerun_nothing(project):
     ("name", "old", "new", "jobs"),
     [
         ("plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0", {"figure": 1}),
-        ("analysis/accuracy.py", "np.int32", "np.int64", {"evaluate": 1, "figure": 1}),
+        ("jobs/accuracy.py", "np.int32", "np.int64", {"evaluate": 1, "figure": 1}),
         ("training/recipe.py", "1e-8", "1e-7", {"train": 1, **AFTER_TRAINING}),
     ],
 )
@@ -101,6 +101,22 @@ def test_going_back_to_a_setting_only_redraws_and_prune_clears_the_other(project
     assert len(list(project.folder.glob("data/*/*.h5"))) == 7
     project.run("prune_remove", "--cores", 1)
     assert len(list(project.folder.glob("data/*/*.h5"))) == 5
+
+
+@pytest.mark.parametrize("name", ["fig10.pdf", "fig10.csv"])
+def test_a_users_file_stops_the_run_before_any_job(project, name):
+    (project.folder / "figures" / name).write_text("mine")
+    output = project.run(FIGURE, "--cores", 1, "--config", "training={epochs: 1}", succeeds=False)
+    assert f"will not replace figures/{name}" in output
+    assert project.read(f"figures/{name}") == b"mine"
+    assert len(list(project.folder.glob("data/models/*"))) == 1
+
+
+def test_an_outdated_figure_from_the_future_is_redrawn(project):
+    for path in project.folder.glob("figures/fig10.*"):
+        os.utime(path, (time.time() + 3600,) * 2)
+    project.edit("src/codim/plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0")
+    assert project.planned(FIGURE) == {"figure": 1}
 
 
 def test_a_bad_config_stops_the_run_without_a_traceback(project):
@@ -162,12 +178,12 @@ def test_a_kill_while_the_page_is_written_leaves_no_page(project):
     page.unlink()
     # The write takes a millisecond, so the run kills itself there. Storage code is in no digest.
     written = "        yield partial\n"
-    killed = f"{written}        os.truncate(partial, 500), os.killpg(0, 9)\n"
-    project.edit("src/codim/store.py", written, killed)
+    killed = f"{written}        path.suffix == '.html' and (os.truncate(partial, 500), os.killpg(0, 9))\n"
+    project.edit("src/codim/files.py", written, killed)
     project.run(*command, succeeds=False, start_new_session=True)
     assert not page.exists()
     assert project.read("figures/.report.html.partial") == whole[:500]
-    project.edit("src/codim/store.py", killed, written)
+    project.edit("src/codim/files.py", killed, written)
     project.run("--unlock")
     assert "2 of 2 steps" in project.run(*command)
     assert page.read_bytes() == whole

@@ -75,12 +75,12 @@ def test_certificates_lie_below_attacks(project):
 def test_smoke_scale_gives_no_verdicts(project):
     claims = table(project, "claims")
     assert len(claims) > 20
-    assert claims["verdict"].isna().all()
+    assert set(claims["verdict"]) == set(table(project, "checks")["answer"]) == {"untested"}
     assert set(claims["scale"]) == {"smoke"}
 
 
 def test_the_reports(project):
     page = project.read("figures/smoke/report.html").decode()
     assert page.index("Verdicts") < page.index('id="fig1"')
-    assert page.count("<img ") == len(list(project.folder.glob("figures/smoke/*.pdf"))) - 1
+    assert page.count("<img ") == len(list(project.folder.glob("figures/smoke/*.pdf"))) - 2
     assert set(re.findall(r'(?:src|href)="(data:|#|.)', page)) == {"data:", "#"}

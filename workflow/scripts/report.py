@@ -6,4 +6,5 @@ from codim.papers.report import reproduction_page
 
 def main(job: Job) -> None:
     figures = [{**figure, "pdf": job.inputs[figure["name"]]} for figure in job.settings["figures"]]
-    job.publish({job.output: reproduction_page(job.inputs["claims"].with_suffix(".csv"), figures, job.hints["digest"])})
+    claims, checks = (job.inputs[name].with_suffix(".csv") for name in ("claims", "checks"))
+    job.publish({job.output: reproduction_page(claims, checks, figures, job.hints["digest"])})

@@ -8,33 +8,38 @@ from codim.plan.declaration import own_settings
 from codim.plan.sources import templates
 
 
-def claims(figures: dict[str, Published], folder: str) -> Published:
+def judged(figures: dict[str, Published], folder: str) -> dict[str, Published]:
+    """The verdicts on the papers' claims, and the answers to our own checks."""
     scales = {name: figure.scale for name, figure in figures.items()}
-    settings = {
-        "draw": call("codim.papers.verdict_plot:verdict_chart"),
-        "summarize": call("codim.papers.verdicts:judge_claims", scales=scales),
-        "notes": [
-            "Circles: a result as the paper measured it. Squares: its conclusion, under a sound evaluation.",
-            *(
-                ["Claims measured at smoke scale, or with settings unlike the papers', get no verdict."]
-                if "smoke" in scales.values()
-                else []
-            ),
-        ],
+    shapes = "Circles: a result as the paper measured it. Squares: its conclusion, under a sound evaluation."
+    untested = "Untested: the run is below the scale that it speaks of, or has other settings."
+    return {
+        name: Published(
+            "figure",
+            name,
+            {
+                "draw": call("codim.papers.verdict_plot:verdict_chart"),
+                "summarize": call("codim.papers.verdicts:judge_claims", scales=scales, own=name == "checks"),
+                "notes": [note, untested],
+            },
+            dict(figures),
+            folder=folder,
+            caption=f"{caption} The CSV has the criteria and the measurements.",
+        )
+        for name, caption, note in (
+            ("claims", "The verdict on each empirical claim.", shapes),
+            ("checks", "The answers to our own questions.", "Our own questions: the papers claim none of this."),
+        )
     }
-    caption = "The verdict on each empirical claim. The CSV has the criteria and the measurements."
-    return Published("figure", "claims", settings, dict(figures), folder=folder, caption=caption)
 
 
-def page(figures: dict[str, Published], verdicts: Published) -> Published:
+def page(figures: dict[str, Published], folder: str) -> Published:
     described = [
         {"name": name, "title": title(name), "caption": figure.caption, "settings": _settings_of(figure)}
         for name, figure in figures.items()
     ]
     settings = {"figures": described, "templates": templates(Path(__file__).with_name("report.html"))}
-    return Published(
-        "report", "report", settings, {**figures, "claims": verdicts}, folder=verdicts.folder, suffix="html"
-    )
+    return Published("report", "report", settings, figures | judged(figures, folder), folder=folder, suffix="html")
 
 
 def title(name: str) -> str:

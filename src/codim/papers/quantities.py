@@ -75,3 +75,7 @@ def spread_ratio(first: pd.Series, second: pd.Series) -> Interval:
 
 def _text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def over_seeds(rows: pd.DataFrame, column: str) -> Interval:
+    return mean_interval(rows.groupby("seed")[column].mean())

@@ -8,9 +8,9 @@ import pandas as pd
 from codim.plots.html import filled
 
 
-def reproduction_page(claims: Path, figures: list[dict[str, Any]], digest: str) -> bytes:
+def reproduction_page(claims: Path, checks: Path, figures: list[dict[str, Any]], digest: str) -> bytes:
     """Each figure has a `name`, a `title`, a `caption`, its `settings`, and its `pdf` with the rest beside it."""
-    verdicts = pd.read_csv(claims, dtype=str, keep_default_na=False)
+    verdicts, answers = (pd.read_csv(path, dtype=str, keep_default_na=False) for path in (claims, checks))
     shown = [
         {
             **figure,
@@ -23,4 +23,4 @@ def reproduction_page(claims: Path, figures: list[dict[str, Any]], digest: str) 
         for figure in figures
     ]
     values = {"claims": verdicts.to_dict("records"), "claims_csv": claims.read_bytes(), "figures": shown}
-    return filled(Path(__file__).with_suffix(".html"), digest=digest, **values)
+    return filled(Path(__file__).with_suffix(".html"), checks=answers.to_dict("records"), digest=digest, **values)

@@ -1,24 +1,29 @@
-"""The papers' empirical claims, each judged from the figures' tables by a stated criterion."""
+"""The papers' empirical claims and our own checks, each judged from the figures' tables by a stated criterion."""
 
 from collections.abc import Mapping
 
 import pandas as pd
 
+from codim.papers.claim import SCALES
 from codim.papers.geometry.boundaries import claims as boundaries
-from codim.papers.geometry.circles import claims as angles
+from codim.papers.geometry.checks import claims as checks
+from codim.papers.geometry.circles import claims as circles
 from codim.papers.geometry.mnist import claims as mnist
-from codim.papers.geometry.planes import claims as synthetic
+from codim.papers.geometry.planes import claims as planes
+from codim.papers.geometry.tradeoff import claims as tradeoff
 from codim.papers.spheres import claims as spheres
 
-CLAIMS = [*synthetic.CLAIMS, *angles.CLAIMS, *mnist.CLAIMS, *boundaries.CLAIMS, *spheres.CLAIMS]
-_SCALES = ("smoke", "shortened", "paper")
+CLAIMS = [
+    claim for family in (circles, planes, mnist, tradeoff, boundaries, checks, spheres) for claim in family.CLAIMS
+]
 
 
-def judge_claims(tables: Mapping[str, pd.DataFrame], *, scales: Mapping[str, str]) -> pd.DataFrame:
-    """A row for each claim whose tables are all there. Its `scale` is the least of theirs."""
-    rows = []
-    for claim in CLAIMS:
-        if all(name in tables for name in claim.tables):
-            scale = min((scales[name] for name in claim.tables), key=_SCALES.index)
-            rows.append(claim.judge(tables, scale))
-    return pd.DataFrame(rows, columns=None if rows else ["id", "source", "claim", "verdict", "scale"])
+def judge_claims(tables: Mapping[str, pd.DataFrame], *, scales: Mapping[str, str], own: bool = False) -> pd.DataFrame:
+    """A row for each claim, or each of our `own` checks, whose tables are all there. Its scale is their least."""
+    rows = [
+        claim.judge(tables, min((scales[name] for name in claim.tables), key=SCALES.index))
+        for claim in CLAIMS
+        if (claim.aspect == "check") == own and all(name in tables for name in claim.tables)
+    ]
+    empty = ["id", "question", "answer", "scale"] if own else ["id", "source", "claim", "verdict", "scale"]
+    return pd.DataFrame(rows, columns=None if rows else empty)

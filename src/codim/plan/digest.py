@@ -32,7 +32,7 @@ def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] =
     """Covers the script, the modules, and all that they import from codim, their own packages or the user's folders."""
     own = _script(script)
     found = {"": own} | code_from(
-        [*modules, *own.imports], engines_off, {module.partition(".")[0] for module in modules}
+        [*modules, *own.imports, "codim.progress"], engines_off, {module.partition(".")[0] for module in modules}
     )
     meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.match(name)}
     named = [

@@ -15,9 +15,6 @@ from codim.plan.declaration import Declaration, changed, changes_note
 ENGINES_OFF = "convolution", "cuda_graph"
 _PASSES_IN_ROW_SPACE = 4  # a whole attack
 _RECIPE = "codim.training.recipe:Recipe"
-# With any other change from the paper's settings, its claims stay untested.
-_FREE = "codimensions", "training.backend", "evaluation.budgets", "planes.covers"
-_MORE_IS_FINE = "retrainings", "circles.samples"
 
 
 class Synthetic:
@@ -122,6 +119,7 @@ class Synthetic:
         *,
         bands: bool = True,
         explained: Collection[str] = (),
+        compares_covers: bool = False,
     ) -> Declaration:
         """A figure of these networks, which names on its face each setting that differs from the paper's.
 
@@ -131,7 +129,8 @@ class Synthetic:
         trained = [made.inputs["networks"] for made in evaluations if "networks" in made.inputs]
         datasets = tuple({made.inputs["dataset"].columns["dataset"] or "training" for made in evaluations})
         changes = changed(config, Config(), "retrainings", "codimensions", "training", "evaluation", *datasets)
-        smoke = any(key not in _FREE and not (key in _MORE_IS_FINE and a > b) for key, (a, b) in changes.items())
+        changes = {key: both for key, both in changes.items() if key != "planes.covers" or compares_covers}
+        smoke = not all(_still_the_papers(key, *both) for key, both in changes.items())
         asked = [made.hints.get("asked", {}) for made in trained]
         for key in dict.fromkeys(key for each in asked for key in each if key not in explained):
             pairs = [each[key] for each in asked if key in each]
@@ -150,6 +149,13 @@ class Synthetic:
             changes_note(changes, "the paper's"),
         ]
         return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if smoke else "paper")
+
+
+def _still_the_papers(key: str, ours: Any, theirs: Any) -> bool:
+    """Whether a changed setting only adds to the paper's experiment, so that its claims can be judged."""
+    if isinstance(theirs, list):
+        return set(ours) >= set(theirs)
+    return key == "training.backend" or (key in ("retrainings", "circles.samples") and ours > theirs)
 
 
 def _recipe(config: Config, optimizer: str) -> dict[str, Any]:

@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from codim.analysis.intervals import accuracy_interval
-from codim.plots.labels import budget_label, describe
+from codim.plots.labels import budget_label, describe, setting_columns
 from codim.plots.style import GREY, panels, series_style
 
 _COLLAPSED: dict[str, Any] = {"linestyle": ":", "linewidth": 0.7, "alpha": 0.7}
+_EXACT: dict[str, Any] = {"linestyle": "--", "linewidth": 0.9}
+_OF_AN_ATTACK = "attack", "backend", "kind"
 
 
 def accuracy_panels(
@@ -24,28 +26,45 @@ def accuracy_panels(
     columns: int | None = None,
     classifier: str | None = None,
 ) -> Figure:
-    """A panel for each combination of the columns `by`, with a curve for each value of `hue`."""
+    """A panel for each combination of the columns `by`, with a curve for each value of `hue`.
+
+    Runs that differ in another setting get their own curves. A network's exact curve is dashed beside its attack's.
+    """
+    settings = setting_columns(table)
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
+    attacked = ((table["kind"] == "attack") & (table["classifier"] == "network")).any() and "kind" not in by
+    beside = attacked & (table["kind"] == "exact") & (table["classifier"] == "network")
+    table, exact = table[~beside], table[beside]
+    curves = table.groupby([*by, hue], dropna=False)
+    varied = [key for key in settings if key not in (*by, hue) and curves[key].nunique(dropna=False).max() > 1]
+    table = table.assign(series=table.groupby([hue, *varied], sort=False, dropna=False).ngroup())
     groups = [rows for _, rows in table.groupby([table[key].factorize()[0] for key in by])]
-    columns = columns or len(groups)
+    columns, count = columns or len(groups), table["series"].nunique()
     figure, axes = panels(-(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True)
-    series = list(table[hue].unique())
     for ax, rows in zip(axes.flat, groups, strict=False):
-        for value, curve in rows.groupby(hue, sort=False):
+        for index, curve in rows.groupby("series"):
             dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
-            line = {"label": describe(curve, [hue]), "linestyle": "--" if dashed else "-"}
-            draw_curve(ax, curve, series.index(value), len(series), **line)
+            line = {"label": describe(curve, [hue, *varied]), "linestyle": "--" if dashed else "-"}
+            draw_curve(ax, curve, index, count, **line)
+            networks = [key for key in settings if key not in _OF_AN_ATTACK]
+            proved = exact.merge(curve[networks].head(1)).query("status == 'ok'").groupby("epsilon")["accuracy"].mean()
+            if len(proved):
+                ax.plot(proved, color=series_style(index)["color"], **_EXACT)
         title = describe(rows, by)
         finish_axes(ax, rows, title.replace(", ", ",\n", 1) if len(title) * columns > 90 else title)
     for ax in axes.flat[len(groups) :]:
         ax.remove()
-    shared_legend(figure, collapsed=(table["status"] == "collapsed").any())
+    if len(exact):
+        axes[0, 0].plot([], [], color=GREY, label="Exact robust accuracy", **_EXACT)
+    shared_legend(figure, collapsed=(table["status"] == "collapsed").any(), columns=2 if varied else 5)
     return figure
 
 
 def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: Any) -> None:
     """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own."""
     style = series_style(index) | line
+    if "seed" in rows and rows.dropna(subset="seed").duplicated(["seed", "epsilon"]).any():
+        raise ValueError("these rows hold runs with different settings, which must not be averaged into one curve")
     collapsed = rows["status"] == "collapsed"
     for _, run in rows[collapsed].groupby("seed"):
         ax.plot(run["epsilon"], run["accuracy"], color=style["color"], **_COLLAPSED)

@@ -44,14 +44,26 @@ _TEMPLATES = {
 def name_of(column: str, value: Any) -> str:
     if column in _NAMES:
         return _NAMES[column].get(str(value), str(value))
-    return _TEMPLATES.get(column, "{}").format(value)
+    plain = column.rpartition(".")[2].replace("_", " ") + (" {:g}" if isinstance(value, float) else " {}")
+    return _TEMPLATES.get(column, plain).format(value)
+
+
+def setting_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that describe a run, as opposed to measuring it."""
+    declared = table.attrs.get("settings", ())
+    return [key for key in dict.fromkeys([*_CONDITIONS, *declared, "attack", "classifier", "kind"]) if key in table]
+
+
+def _networks_columns(table: pd.DataFrame) -> list[str]:
+    evaluated = "attack", "classifier", "kind", "norm", "backend", "n_train"
+    return [key for key in setting_columns(table) if key not in evaluated]
 
 
 def describe(rows: pd.DataFrame, columns: Sequence[str]) -> str:
     """What `rows` have in common in `columns`, as a title or a legend entry."""
     first = rows.iloc[0]
     parts = []
-    for column in columns:
+    for column in (each for each in columns if pd.notna(first[each]) and first[each] != ""):
         part = name_of(column, first[column])
         if column == "classifier" and (rows["kind"] == "transfer").all():
             part += " (transfer attack)"
@@ -70,7 +82,7 @@ def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
     """Which retrainings have `status`, such as "3 of 20 (codimension 500)"; empty if none has."""
     if not {"status", "seed"} <= set(table):
         return ""
-    varying = [key for key in _CONDITIONS if key in table and table[key].nunique() > 1]
+    varying = [key for key in _networks_columns(table) if table[key].nunique() > 1]
     counts = []
     for _, rows in table.groupby(varying, sort=False, dropna=False) if varying else [((), table)]:
         if count := rows.loc[rows["status"] == status, "seed"].nunique():
@@ -85,7 +97,7 @@ def stalled_note(table: pd.DataFrame) -> str:
     if not {"n_stalled", "accuracy", "status"} <= set(table):
         return ""
     rows = table[table["status"] == "ok"]
-    means = [rows[key] for key in (*_CONDITIONS, "attack", "epsilon") if key in rows]
+    means = [rows[key] for key in (*setting_columns(table), "epsilon")]
     share = (rows["n_stalled"] / rows["n_points"]).groupby(means, dropna=False).mean().max()
     note = f"Attacks found no gradient at up to {share:.0%} of the points, so they may overstate robustness there."
     return note if share > 0.01 else ""

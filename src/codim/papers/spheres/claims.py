@@ -1,33 +1,32 @@
 """Claims of Adversarial Spheres (Gilmer et al. 2018), as a published summary of that paper reports them."""
 
-import math
 from functools import partial
 
 from codim.papers.claim import Claim, above, below, near
 from codim.papers.spheres import quantities as measure
-from codim.papers.spheres.quantities import final, might_fall
+from codim.papers.spheres.quantities import final
 
 _SOURCE = "Adversarial Spheres, second-hand from a summary"
 _ONE_RUN = "One training run, whose batch size and learning rate the summary does not give."
-_LONGER = "With fewer than 50 million training points, a run can support this but not refute it."
 _PASSES = "The summary does not say how many passes were made over that set."
 _RELU, _SLICES, _QUADRATIC = ("spheres_relu",), ("spheres_slices",), ("spheres_quadratic",)
 _BOUND, _MNIST = ("spheres_bound",), ("spheres_mnist",)
+_trained = partial(Claim, needs="paper")  # about a network that saw 50 million points
 _on_fixed_set = partial(final, variant="fixed_set")
 
 # fmt: off
 CLAIMS = [
-    Claim(
+    _trained(
         "spheres-relu-no-errors", _SOURCE, "The ReLU network makes no error on 20 million fresh points.",
         "0", "Error rate on the worse sphere", below(1e-6), _RELU,
-        partial(final, quantity=might_fall(measure.counted_error)), caveat=f"{_ONE_RUN} {_LONGER}",
+        partial(final, quantity=measure.counted_error), caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-relu-attack", _SOURCE, "The manifold attack still finds errors on the spheres.",
         "found", "Share of starts that reach an error", above(0.9), _RELU,
         partial(final, quantity=measure.attack_success), caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-relu-distance", _SOURCE, "The mean distance to an error is 0.18.",
         "0.18", "The attack's mean distance", near(0.18, 0.05), _RELU,
         partial(final, quantity=measure.mean_distance), caveat=_ONE_RUN,
@@ -37,51 +36,51 @@ CLAIMS = [
         "1.25", "Distance on the inner sphere", near(1.25, 0.05), _RELU, measure.closest_pair,
         caveat="One draw, with no interval.",
     ),
-    Claim(
+    _trained(
         "spheres-errors-are-near", _SOURCE, "Errors are far nearer to a point than other samples are.",
         "0.14", "The attack's mean distance over the closest pair's", below(0.25), _RELU,
         measure.distance_over_closest_pair, "conclusion", "The attack bounds that distance from above.",
     ),
-    Claim(
+    _trained(
         "spheres-low-dimensions", _SOURCE, "Below 100 dimensions the attack fails.",
         "fails", "Share of starts that reach an error", below(0.05), _RELU,
-        measure.success_in_low_dimensions, caveat=f"{_ONE_RUN} {_LONGER}",
+        measure.success_in_low_dimensions, caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-slices-round", _SOURCE, "In random planes the decision boundary is nearly a circle.",
         "nearly circular", "Its greatest radius over its least", below(1.1), _SLICES, measure.roundness,
-        caveat=f"{_ONE_RUN} {_LONGER}",
+        caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-slices-spike", _SOURCE, "Along adversarial directions it runs well past the outer sphere.",
         "well past", "Its greatest radius over R", above(1.2), _SLICES, measure.protrusion, caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-quadratic-perfect", _SOURCE, "50 million fresh points make the quadratic network perfect.",
         "0", "Number of αᵢ out of range", below(0.5), _QUADRATIC,
-        partial(final, quantity=might_fall(measure.axes_out_of_range), variant="online"),
-        caveat=f"{_ONE_RUN} {_LONGER}",
+        partial(final, quantity=measure.axes_out_of_range, variant="online"),
+        caveat=_ONE_RUN,
     ),
-    Claim(
+    _trained(
         "spheres-quadratic-axes", _SOURCE, "A set of a million points leaves 325 of 500 αᵢ out of range.",
         "325", "Number of αᵢ out of range", near(325, 50), _QUADRATIC,
-        partial(_on_fixed_set, quantity=might_fall(measure.axes_out_of_range)), caveat=f"{_PASSES} {_LONGER}",
+        partial(_on_fixed_set, quantity=measure.axes_out_of_range), caveat=_PASSES,
     ),
-    Claim(
+    _trained(
         "spheres-quadratic-rate", _SOURCE, "That network's estimated error rate is 1e-20.",
         "-20", "log₁₀ of the normal estimate", near(-20, 3), _QUADRATIC,
-        partial(_on_fixed_set, quantity=might_fall(partial(measure.log10_error, method="normal"), -math.inf)),
-        caveat=f"{_PASSES} {_LONGER}",
+        partial(_on_fixed_set, quantity=partial(measure.log10_error, method="normal")),
+        caveat=_PASSES,
     ),
-    Claim(
+    _trained(
         "spheres-quadratic-attack", _SOURCE, "The attack finds errors of that network.",
         "found", "Share of starts that reach an error", above(0.9), _QUADRATIC,
         partial(_on_fixed_set, quantity=measure.attack_success), caveat=_PASSES,
     ),
-    Claim(
+    _trained(
         "spheres-accurate-yet-wrong", _SOURCE, "A network can be all but perfect with most αᵢ out of range.",
         "no error in 10 million", "log₁₀ of the least exact error rate of such a snapshot", below(-7),
-        _QUADRATIC, measure.error_while_mostly_wrong, "conclusion", _LONGER,
+        _QUADRATIC, measure.error_while_mostly_wrong, "conclusion",
     ),
     Claim(
         "spheres-ignored-input", _SOURCE, "At n = 2000, an error of 1e-14 allows ignoring 62% of the input.",

@@ -109,7 +109,11 @@ class SpheresStudy:
     ) -> Declaration:
         """A figure that states its settings and sample counts, and which of those are below the paper's."""
         spheres, models = self.spheres, {made.columns["model"] for made in evaluations}
+        models |= {made.columns["variant"] for made in evaluations}
+        models |= {"other" for made in evaluations if made.columns["dimension"] != spheres.dimension}
         counts = [
+            ("other", "training points at other n", spheres.other_dimension_points, PAPER_TRAINING_POINTS),
+            ("fixed_set", "points drawn from the fixed set", spheres.training_set_points, PAPER_TRAINING_POINTS),
             ("relu", "ReLU training points", spheres.relu_points, PAPER_TRAINING_POINTS),
             ("relu", "test points", spheres.test_points, PAPER_TEST_POINTS),
             ("quadratic", "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
@@ -124,7 +128,8 @@ class SpheresStudy:
         ]
         setting = {"dimension", "outer_radius", "hidden_units", "pair_points"}
         comparable = spheres.model_dump(include=setting) == Spheres().model_dump(include=setting)
-        comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for _, ours, _ in reduced)
+        comparable &= "fixed_set" not in models or spheres.training_set == Spheres().training_set
+        comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for what, ours, _ in reduced if "other n" not in what)
         scale = ("shortened" if reduced else "paper") if comparable else "smoke"
         return Declaration(caption, draw, evaluations, tabulate, notes, scale)
 

@@ -11,7 +11,7 @@ from codim.geometry.caps import cap_distance
 from codim.papers.claim import UNKNOWN, Parts
 from codim.papers.quantities import select
 
-PAPER_DIMENSION, PAPER_TRAINING_POINTS = 500, 50_000_000
+PAPER_DIMENSION = 500
 _LEAST_ERRORS = 10  # fewer say too little about a rate to place a network against the bound
 Rows = Callable[[pd.DataFrame], Interval]
 
@@ -20,16 +20,6 @@ def final(table: pd.DataFrame, quantity: Rows, **values: str | int) -> Parts:
     """`quantity` of the last snapshot's two rows, by default at the paper's dimension."""
     rows = _snapshots(table, **{"dimension": PAPER_DIMENSION} | values)
     return {"": quantity(_last(rows))} if len(rows) else {}
-
-
-def might_fall(quantity: Rows, floor: float = 0.0) -> Rows:
-    """Short of the paper's training, the interval reaches down to `floor`: it can support but not refute."""
-
-    def widened(rows: pd.DataFrame) -> Interval:
-        shortened = rows["training_points"].max() < PAPER_TRAINING_POINTS
-        return quantity(rows)._replace(low=floor) if shortened else quantity(rows)
-
-    return widened
 
 
 def counted_error(rows: pd.DataFrame) -> Interval:
@@ -69,13 +59,13 @@ def distance_over_closest_pair(table: pd.DataFrame) -> Parts:
 
 def success_in_low_dimensions(table: pd.DataFrame) -> Parts:
     by_dimension = _snapshots(table).groupby("dimension")
-    return {f"n {n:g}": might_fall(attack_success)(_last(rows)) for n, rows in by_dimension if n < 100}
+    return {f"n {n:g}": attack_success(_last(rows)) for n, rows in by_dimension if n < 100}
 
 
 def error_while_mostly_wrong(table: pd.DataFrame) -> Parts:
     """The least exact error rate of any snapshot that has more than half of its αᵢ out of range."""
     rates = [
-        might_fall(lambda rows: log10_error(rows, "exact"), -math.inf)(rows)
+        log10_error(rows, "exact")
         for _, rows in _snapshots(table).groupby(["variant", "training_points"])
         if 2 * rows["n_out_of_range"].sum() > rows["dimension"].iloc[0]
     ]
@@ -97,7 +87,7 @@ def roundness(table: pd.DataFrame) -> Parts:
         return _certain(radii.max() / radii.min())
 
     planes = select(table).groupby("sphere") if "sphere" in table else ()
-    return {f"plane {number}": might_fall(ratio, 1.0)(plane) for number, (_, plane) in enumerate(planes, 1)}
+    return {f"plane {number}": ratio(plane) for number, (_, plane) in enumerate(planes, 1)}
 
 
 def protrusion(table: pd.DataFrame) -> Parts:

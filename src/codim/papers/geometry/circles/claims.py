@@ -1,4 +1,4 @@
-"""Claims about the direction of adversarial perturbations (section 8.2)."""
+"""Claims about Circles (sections 8.1 and 8.2, appendix C.1)."""
 
 from functools import partial
 
@@ -7,8 +7,11 @@ import pandas as pd
 from codim.analysis.intervals import Interval, mean_interval
 from codim.papers.claim import Claim, Parts, above, near
 from codim.papers.geometry.circles.angle_shares import share_within
+from codim.papers.geometry.curve_claims import at, falls, transfer, truly_falls, varies_less
 from codim.papers.quantities import each, select
 
+_FIG9, _FIG12, _FIG15 = "Section 8.1, Figure 9", "Section 8.2, Figure 12", "Appendix C.1, Figure 15"
+_ADAM, _SGD = "On Circles, Adam's networks", "On Circles, SGD's networks"
 _PAPER_SHARES = {1: 0.88, 10: 0.97, 100: 0.96, 500: 0.93}
 
 
@@ -22,46 +25,32 @@ def _shares_less_papers(table: pd.DataFrame) -> Parts:
     return {part: Interval(*(end - known[part] for end in shares[part])) for part in known if part in shares}
 
 
-def _beyond_chance(table: pd.DataFrame) -> Parts:
-    def excess(rows: pd.DataFrame) -> Interval:
-        random = rows["variant"] == "random_directions"
-        chance = rows[random & (rows["angle_high"] <= 10)]["share"].sum()
-        return mean_interval(share_within(rows[~random], 10) - chance)
-
-    return each(select(table).dropna(subset="share"), "codim", excess)
-
-
+# fmt: off
 CLAIMS = [
+    falls("circles-fgsm", _FIG9, _ADAM, "fig9", "fgsm"),
+    falls("circles-bim", _FIG9, _ADAM, "fig9"),
+    falls("circles-sgd", _FIG15, _SGD, "fig15"),
+    truly_falls("circles-adam-exact", _FIG9, _ADAM, "fig9"),
+    truly_falls("circles-sgd-exact", _FIG15, _SGD, "fig15"),
     Claim(
-        id="angles-10",
-        source="Section 8.2, Figure 12",
-        claim="Most FGSM perturbations lie within 10° of the normal space.",
-        paper="0.88, 0.97, 0.96, 0.93",
-        quantity="Our share less the paper's",
-        band=near(0, 0.05),
-        tables=("fig12",),
-        measure=_shares_less_papers,
+        "circles-nn-transfer", _FIG9,
+        "On Circles, 1-NN classifies the networks' adversarial examples almost perfectly.", "essentially perfect",
+        "Accuracy at ε = 0.95", above(0.99), ("fig9",), transfer,
+    ),
+    Claim(
+        "circles-nn-exact", "Section 8.1", "On Circles, 1-NN is robust at every codimension.", "robust",
+        "Exact robust accuracy at ε = 0.95", above(0.98), ("certified",),
+        partial(at, 0.95, dataset="circles", classifier="nearest_neighbor", kind="exact"), "conclusion",
+    ),
+    varies_less("sgd-spread-circles", _FIG15, "Circles", "much less", ("fig15", "fig9")),
+    Claim(
+        "angles-10", _FIG12, "Most FGSM perturbations lie within 10° of the normal space.", "0.88, 0.97, 0.96, 0.93",
+        "Our share less the paper's", near(0, 0.05), ("fig12",), _shares_less_papers,
         caveat="The paper gives no batch size or initialisation.",
     ),
     Claim(
-        id="angles-20",
-        source="Section 8.2, Figure 12",
-        claim="Nearly all lie within 20° of it.",
-        paper="nearly all",
-        quantity="Share within 20°",
-        band=above(0.95),
-        tables=("fig12",),
-        measure=partial(_shares, degrees=20),
-    ),
-    Claim(
-        id="angles-chance",
-        source="Section 8.2",
-        claim="The perturbations are nearer the normal space than random directions are.",
-        paper="well aligned",
-        quantity="Share within 10°, less that of random directions",
-        band=above(0),
-        tables=("controls",),
-        measure=_beyond_chance,
-        aspect="conclusion",
+        "angles-20", _FIG12, "Nearly all lie within 20° of it.", "nearly all", "Share within 20°", above(0.95),
+        ("fig12",), partial(_shares, degrees=20),
     ),
 ]
+# fmt: on

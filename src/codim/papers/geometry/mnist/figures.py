@@ -127,7 +127,8 @@ class MnistStudy:
         undertrained = any((recipe.max_steps or math.inf) < 1000 for recipe in (mnist.natural, mnist.robust))
         other_data = mnist.training_images or mnist.checksums != Checksums()
         other_attack = (mnist.robust.eps, mnist.steps, mnist.step_size, self.backend) != (0.3, 30, 0.05, "codim")
-        if undertrained or other_data or other_attack or mnist.test_images < 1000:
+        few = mnist.test_images < 1000 or mnist.projection_candidates < TEST_IMAGES
+        if undertrained or other_data or other_attack or few:
             return "smoke"
         return "paper" if min(mnist.test_images, mnist.projection_images) >= TEST_IMAGES else "shortened"
 

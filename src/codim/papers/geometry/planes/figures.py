@@ -17,6 +17,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             call(_CURVES, by=["cover"], classifier="network"),
             [table for cover in config.planes.covers for table in study.accuracy(study.on_planes("adam", cover))],
             _method(config, "Adam"),
+            compares_covers=True,
         ),
         "fig16": _adversarial(study, "sgd", "SGD"),
     }

@@ -1,0 +1,49 @@
+"""Our own questions about Circles and Planes, which the paper does not answer."""
+
+from functools import partial
+
+import pandas as pd
+
+from codim.analysis.intervals import Interval, mean_interval
+from codim.papers.claim import Parts, above, check
+from codim.papers.geometry.circles.angle_shares import share_within
+from codim.papers.geometry.curve_claims import AREA, VISIBLE, at, overall
+from codim.papers.quantities import each, select
+
+_FALL = f"Fall in the exact {AREA} from the least codimension to the greatest"
+
+
+def _beyond_chance(table: pd.DataFrame) -> Parts:
+    def excess(rows: pd.DataFrame) -> Interval:
+        random = rows["variant"] == "random_directions"
+        chance = rows[random & (rows["angle_high"] <= 10)]["share"].sum()
+        return mean_interval(share_within(rows[~random], 10) - chance)
+
+    return each(select(table).dropna(subset="share"), "codim", excess)
+
+
+# fmt: off
+CLAIMS = [
+    check(
+        "circles-cause", "On Circles, does codimension still cost robustness when untrained weights are zeroed?",
+        _FALL, above(VISIBLE), ("controls",), partial(overall, by="optimizer", variant="zeroed"),
+        "What remains with Adam is not off the manifold: PyTorch's initial weights shrink as 1/√d.",
+    ),
+    check(
+        "planes-sound-adversary",
+        "On Planes, does codimension still cost robustness when the training adversary never stalls?",
+        _FALL, above(VISIBLE), ("adversaries",), partial(overall, by="adversary", adversary="pgd"),
+        "Measured with Adam, as in Figure 10. The theorems concern what is guaranteed, and are untouched.",
+    ),
+    check(
+        "planes-nn-staggered", "Does a 1-cover of Planes make 1-NN robust where the two grids are not aligned?",
+        "Exact robust accuracy at ε = 0.9", above(0.98), ("controls",),
+        partial(at, 0.9, variant="staggered", classifier="nearest_neighbor", kind="exact"),
+        "The paper's Theorem 4 predicts the failure from ε = 0.75.",
+    ),
+    check(
+        "angles-chance", "Are FGSM's perturbations nearer the normal space than random directions are?",
+        "Share within 10°, less that of random directions", above(0), ("controls",), _beyond_chance,
+    ),
+]
+# fmt: on
