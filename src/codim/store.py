@@ -29,10 +29,7 @@ def create(
     path: Path, kind: str, settings: Mapping[str, Any], seeds: Sequence[int] = (), *, durable: bool = True
 ) -> Iterator[h5py.File]:
     """A new file that records what it holds and how it was made."""
-    with (
-        atomically(path, durable=durable) as partial,
-        h5py.File(partial, "w", locking=False, track_order=True) as file,
-    ):
+    with atomically(path, durable=durable) as partial, h5py.File(partial, "w", locking=False, track_order=True) as file:
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
         file.attrs.update(format="codim", format_version=FORMAT_VERSION, kind=kind, name=path.name)
         file.attrs.update(settings=json.dumps(settings, sort_keys=True), versions=json.dumps(versions))

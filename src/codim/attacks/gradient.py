@@ -25,13 +25,7 @@ Points = TypeVar("Points", Tensor, np.ndarray)
 
 
 def fgsm(
-    model: nn.Module,
-    x: Points,
-    y: Tensor | ArrayLike,
-    eps: float,
-    norm: NormLike = "inf",
-    *,
-    bounds: Bounds = None,
+    model: nn.Module, x: Points, y: Tensor | ArrayLike, eps: float, norm: NormLike = "inf", *, bounds: Bounds = None
 ) -> Points:
     """One steepest step of length `eps` from each row of `x`, away from its label in `y`."""
     return _like(x, perturb(model, x, y, [eps], norm, steps=1, step_size=eps, bounds=bounds))

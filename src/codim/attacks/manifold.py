@@ -31,12 +31,7 @@ class Errors(NamedTuple):
 
 
 def manifold_attack(
-    model: nn.Module,
-    x: Tensor | ArrayLike,
-    y: Tensor | ArrayLike,
-    *,
-    steps: int = 200,
-    step_size: float = 0.02,
+    model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike, *, steps: int = 200, step_size: float = 0.02
 ) -> Errors:
     """The first misclassified point on the way up the loss from each row of `x` (n, d).
 

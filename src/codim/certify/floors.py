@@ -16,10 +16,7 @@ class FirstFloors:
 
     def __init__(self, search: NeighborSearch, low: NDArray, high: NDArray, norm: float) -> None:
         self._screen, self._low, self._high, self._norm = search.screen(), low, high, norm
-        self._least, self._most = (
-            search.points.min(axis=0).astype(float),
-            search.points.max(axis=0).astype(float),
-        )
+        self._least, self._most = (search.points.min(axis=0).astype(float), search.points.max(axis=0).astype(float))
 
     def __call__(self, x: NDArray, nearest: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
         """For each row of `x` (n, d) and its `nearest` training point (n, d): the floors (N,), and

@@ -33,12 +33,7 @@ def _costs(hidden: int, inputs: int, rivals: int, steps: int, points: int) -> tu
 
 
 def ascend_row_space(
-    weights: ShallowWeights,
-    x: Tensor,
-    y: Tensor,
-    budgets: Sequence[Scalar],
-    ascent: Ascent,
-    noise: Tensor | None,
+    weights: ShallowWeights, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
 ) -> Perturbed:
     """Gives what `ascend` gives, up to rounding."""
     shape, labels, radii = tuple(x.shape), y.numpy(), np.array(budgets, float)

@@ -169,13 +169,7 @@ def _weigh_rivals(state: NDArray, scratch: NDArray, contrast: NDArray, offset: N
 
 @_inlined
 def _aim(
-    state: NDArray,
-    scratch: NDArray,
-    contrast: NDArray,
-    share: NDArray,
-    pull: NDArray,
-    lift: NDArray,
-    mixed: NDArray,
+    state: NDArray, scratch: NDArray, contrast: NDArray, share: NDArray, pull: NDArray, lift: NDArray, mixed: NDArray
 ) -> tuple[float, float]:
     """Set u and Gu; return the gradient's squared length uᵀGu, and its product u·p with δ."""
     real, h = state.dtype.type, state.shape[1]

@@ -17,13 +17,7 @@ def log_ball_volume(dimension: int, radius: float = 1.0) -> float:
 
 
 def log_covered_share(
-    dimension: int,
-    codim: int,
-    eps: float,
-    *,
-    samples: float,
-    log_volume: float,
-    medial_reach: float = math.inf,
+    dimension: int, codim: int, eps: float, *, samples: float, log_volume: float, medial_reach: float = math.inf
 ) -> float:
     """Theorem 5's upper bound on vol X^ε / vol M^ε (Equation 2).
 

@@ -52,13 +52,7 @@ def dataset(
 
 
 def networks(
-    data: Artifact,
-    label: str,
-    architecture: Call,
-    fit: Call,
-    batches: Sequence[range],
-    cost: Cost,
-    **columns: Any,
+    data: Artifact, label: str, architecture: Call, fit: Call, batches: Sequence[range], cost: Cost, **columns: Any
 ) -> list[Artifact]:
     """A file for each batch of seeds."""
     settings = {"architecture": architecture, "fit": fit, "columns": data.columns | columns}

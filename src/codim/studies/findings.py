@@ -59,11 +59,7 @@ class Findings:
     @cached_property
     def duplicates(self) -> pd.DataFrame:
         rows = np.flatnonzero(self.survey["conflict"] >= 0)
-        table = {
-            "group": 1 + self.survey["conflict"][rows],
-            "row": self.places[rows],
-            "label": self.labels[rows],
-        }
+        table = {"group": 1 + self.survey["conflict"][rows], "row": self.places[rows], "label": self.labels[rows]}
         return pd.DataFrame(table).sort_values("group", kind="stable")
 
     @cached_property

@@ -68,10 +68,7 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
             measure = call("codim.studies.robustness:figure_nine", **attack)
             inputs[f"embedding{batch.settings['seeds'][0]}"] = measured(batch, "accuracy", measure, network_cost)
     given = {"data": study.data.name, "test": study.test and study.test.name}
-    given |= {
-        "model": study.model and study.model.rpartition("/")[2],
-        "weights": study.weights and study.weights.name,
-    }
+    given |= {"model": study.model and study.model.rpartition("/")[2], "weights": study.weights and study.weights.name}
     settings = {
         "name": name,
         "key": key_of(sources),

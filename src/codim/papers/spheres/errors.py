@@ -57,13 +57,7 @@ def errors_on_spheres(
 
 
 def count_errors(
-    network: Network,
-    dimension: int,
-    radius: float,
-    label: int,
-    most: int,
-    enough: int,
-    rng: np.random.Generator,
+    network: Network, dimension: int, radius: float, label: int, most: int, enough: int, rng: np.random.Generator
 ) -> tuple[int, int]:
     """Errors, and points tested, on `most` fresh points of one sphere or up to the error number `enough`.
 

@@ -100,12 +100,7 @@ class SpheresStudy:
         return stages.evaluation(self.relu, "slices", measure)
 
     def figure(
-        self,
-        caption: str,
-        draw: Call,
-        evaluations: list[Artifact],
-        method: str,
-        tabulate: Call | None = None,
+        self, caption: str, draw: Call, evaluations: list[Artifact], method: str, tabulate: Call | None = None
     ) -> Declaration:
         """A figure that states its settings and sample counts, and which of those are below the paper's."""
         spheres, models = self.spheres, {made.columns["model"] for made in evaluations}

@@ -50,8 +50,7 @@ def attack_arrows(table: pd.DataFrame) -> Figure:
         ax.scatter(shown["end1"], shown["end2"], s=26 - 20 * labels, c=np.take(CLASS_COLOURS, labels), zorder=3)
         progress = rows.loc[rows["status"] == "ok", "progress"].mean()
         ax.set(
-            title=f"{name_of('attack', attack)}, {_BACKENDS[backend]}\nmean progress {progress:.2f}",
-            ylim=(-1.1, 3.1),
+            title=f"{name_of('attack', attack)}, {_BACKENDS[backend]}\nmean progress {progress:.2f}", ylim=(-1.1, 3.1)
         )
     for ax in axes[-1]:
         ax.set_xlabel("x₁")

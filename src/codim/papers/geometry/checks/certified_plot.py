@@ -12,20 +12,10 @@ from codim.plots.style import BLUE, GREEN, ORANGE, RED, panels
 
 _CURVES: dict[tuple[str, str], dict[str, Any]] = {
     ("nearest_neighbor", "exact"): {"label": "1-NN, exact", "color": RED, "marker": "D"},
-    ("nearest_neighbor", "transfer"): {
-        "label": "1-NN, transfer attack",
-        "color": ORANGE,
-        "marker": "s",
-        "ls": "--",
-    },
+    ("nearest_neighbor", "transfer"): {"label": "1-NN, transfer attack", "color": ORANGE, "marker": "s", "ls": "--"},
     ("nearest_neighbor", "attack"): {"label": "1-NN, neighbour attack", "color": ORANGE, "marker": "v"},
     ("network", "worst_case"): {"label": "Network, best attack (upper bound)", "color": BLUE, "marker": "o"},
-    ("network", "certified"): {
-        "label": "Network, certified (lower bound)",
-        "color": BLUE,
-        "marker": "",
-        "ls": "--",
-    },
+    ("network", "certified"): {"label": "Network, certified (lower bound)", "color": BLUE, "marker": "", "ls": "--"},
     ("network", "attack"): {"label": "Network, BIM (upper bound)", "color": "black", "marker": "^"},
 }
 

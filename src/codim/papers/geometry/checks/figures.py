@@ -60,13 +60,10 @@ def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
         "The networks of Figures 9, 10 and 13. A point whose radius equals the budget counts as fooled.",
     )
     notes = images.notes(
-        "Theorem 3 does not apply on MNIST, where 1-NN measures in L2 and the attack in L∞.",
-        mnist.test_images,
+        "Theorem 3 does not apply on MNIST, where 1-NN measures in L2 and the attack in L∞.", mnist.test_images
     )
     return replace(
-        synthetic,
-        notes=[*synthetic.notes, *notes],
-        scale="smoke" if synthetic.scale == "smoke" else images.scale,
+        synthetic, notes=[*synthetic.notes, *notes], scale="smoke" if synthetic.scale == "smoke" else images.scale
     )
 
 

@@ -16,11 +16,7 @@ def gallery(trial: Trial, *, against_neighbors: Examples, against_network: Examp
     counts those where 1-NN is then fooled, and `n_still_sure` those of them where the network still gives
     the true label more than half its probability.
     """
-    versions = {
-        "none": trial.x,
-        "neighbor": against_neighbors["points"][-1],
-        "bim": against_network["points"][-1],
-    }
+    versions = {"none": trial.x, "neighbor": against_neighbors["points"][-1], "bim": against_network["points"][-1]}
     chances = {name: as_network(trial.model).scores(x).softmax(1).numpy() for name, x in versions.items()}
     network = {name: chance.argmax(1) for name, chance in chances.items()}
     neighbor = {name: trial.classifiers["nearest_neighbor"].predict(x) for name, x in versions.items()}

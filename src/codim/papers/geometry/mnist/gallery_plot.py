@@ -23,17 +23,6 @@ def image_gallery(table: pd.DataFrame) -> Figure:
         )
         for line, (text, label) in enumerate(verdicts):
             wrong = label != facts["label"]
-            place = {
-                "xycoords": "axes fraction",
-                "xytext": (0, -4 - 10 * line),
-                "textcoords": "offset points",
-            }
-            ax.annotate(
-                text + " ✗" * int(wrong),
-                (0.5, 0),
-                ha="center",
-                va="top",
-                color=RED if wrong else "k",
-                **place,
-            )
+            place = {"xycoords": "axes fraction", "xytext": (0, -4 - 10 * line), "textcoords": "offset points"}
+            ax.annotate(text + " ✗" * int(wrong), (0.5, 0), ha="center", va="top", color=RED if wrong else "k", **place)
     return figure

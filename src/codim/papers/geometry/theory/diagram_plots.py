@@ -57,13 +57,7 @@ def plot_grid_cover(table: pd.DataFrame) -> Figure:
     draw(axes, table, "flat", r"edge of $\Pi$", color=CLASS_COLOURS[0], linewidth=1.6)
     draw(axes, table, "grid", color=GREY, linewidth=0.5)
     draw(axes, table, "samples", "sample", **_SAMPLE)
-    draw(
-        axes,
-        table,
-        "farthest",
-        "cell centre: farthest from the samples",
-        **_SAMPLE | {"marker": "s", "color": BLUE},
-    )
+    draw(axes, table, "farthest", "cell centre: farthest from the samples", **_SAMPLE | {"marker": "s", "color": BLUE})
     measure(axes, table, "spacing", r"$\Delta = 2\delta/\sqrt{k}$", (0, -11))
     measure(axes, table, "cover", r"$\delta$", (-4, 5))
     bare(axes)
@@ -74,16 +68,7 @@ def plot_grid_cover(table: pd.DataFrame) -> Figure:
 def plot_tube_lower_bound(table: pd.DataFrame) -> Figure:
     """A segment's tube, and the normal balls inside it."""
     figure, ((axes,),) = panels(height=1.9)
-    draw(
-        axes,
-        table,
-        "flat",
-        r"flat $\Pi$",
-        color=CLASS_COLOURS[0],
-        linewidth=2.2,
-        zorder=3,
-        solid_capstyle="butt",
-    )
+    draw(axes, table, "flat", r"flat $\Pi$", color=CLASS_COLOURS[0], linewidth=2.2, zorder=3, solid_capstyle="butt")
     draw(axes, table, "normal_balls", r"normal $(d-k)$-balls of radius $\delta$", color=GREEN)
     draw(axes, table, "tube", r"edge of the tube $\Pi^\delta$", color="black", linestyle="--")
     measure(axes, table, "radius", r"$\delta$", (4, -5))
@@ -153,11 +138,4 @@ def plot_voronoi_and_delaunay(table: pd.DataFrame) -> Figure:
 
 def _draw_classes(axes: Axes, table: pd.DataFrame) -> None:
     for label, colour in enumerate(CLASS_COLOURS):
-        draw(
-            axes,
-            table,
-            f"class_{label}",
-            rf"manifold $\mathcal{{M}}_{label + 1}$",
-            color=colour,
-            linewidth=1.8,
-        )
+        draw(axes, table, f"class_{label}", rf"manifold $\mathcal{{M}}_{label + 1}$", color=colour, linewidth=1.8)

@@ -21,10 +21,7 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
     `certified_linf` is the share of test points certified at the L∞ budget of training.
     """
     identity = np.eye(trial.x.shape[1], dtype=np.float32)
-    starts = {
-        "poles": np.concatenate([identity, -identity]),
-        "random": trial.x[trial.y == 0][:_RANDOM_POINTS],
-    }
+    starts = {"poles": np.concatenate([identity, -identity]), "random": trial.x[trial.y == 0][:_RANDOM_POINTS]}
     with torch.no_grad():
         bounds = margin_bounds(trial.model, *trial.classifiers["network"].checked(trial.x, trial.y), trained_eps, "inf")
     outer, curves = trial.x[trial.y == 1], []

@@ -8,13 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from codim.papers.spheres.plots.common import (
-    SPHERE_STYLES,
-    draw_counted_rates,
-    letter_panels,
-    network_name,
-    snapshots,
-)
+from codim.papers.spheres.plots.common import SPHERE_STYLES, draw_counted_rates, letter_panels, network_name, snapshots
 from codim.plots.style import GREEN, GREY, PURPLE, panels, series_style
 
 _SMALL: dict[str, Any] = {"fontsize": 6.5}
