@@ -106,8 +106,8 @@ def _crossing(normal: NDArray, offset: float, x: NDArray, low: NDArray, high: ND
     # Measured in units of its own speed, each coordinate moves for the same time: an L∞ distance.
     pace, down, up, point = normal.copy(), low - x, high - x, x.copy()
     for column in range(len(x)):
-        if norm == 2 and (speed := abs(normal[column])) > 0:
-            pace[column], down[column], up[column] = pace[column] * speed, down[column] / speed, up[column] / speed
+        speed = abs(normal[column]) if norm == 2 and normal[column] != 0 else 1.0
+        pace[column], down[column], up[column] = pace[column] * speed, down[column] / speed, up[column] / speed
     time = halfspace_distance(pace, offset, down, up, np.inf)
     for column in range(len(x)):
         if normal[column] != 0:

@@ -44,6 +44,29 @@ class Point:
         self.leads = self.c + self.a @ self.z.clip(0)
 
 
+class Ranges(NamedTuple):
+    """Bounds (h,) on the units' inputs y."""
+
+    least: NDArray
+    most: NDArray
+
+    def within(self, other: "Ranges") -> "Ranges":
+        return Ranges(np.maximum(self.least, other.least), np.minimum(self.most, other.most))
+
+    def halves(self, unit: int) -> tuple["Ranges", "Ranges"]:
+        """The part where `unit` is off, and the part where it is on."""
+        least, most = self.least.copy(), self.most.copy()
+        least[unit] = most[unit] = 0
+        return Ranges(self.least, most), Ranges(least, self.most)
+
+    def unstable(self) -> NDArray:
+        return (self.least < 0) & (self.most > 0)
+
+    def chord(self) -> NDArray:
+        """The slope of relu from one end to the other."""
+        return np.divide(self.most, self.most - self.least, out=(self.most > 0) * 1.0, where=self.unstable())
+
+
 class Ball:
     """The steps of at most `radius` that stay in the box, and the range of each unit over them."""
 
@@ -51,41 +74,55 @@ class Ball:
         self.point, self.radius, network = point, radius, point.network
         self.down, self.up = np.maximum(point.low - point.x, -radius), np.minimum(point.high - point.x, radius)
         shift, spread = network.w1 @ ((self.up + self.down) / 2), network.sizes @ ((self.up - self.down) / 2)
-        self.least, self.most = point.z + shift - spread, point.z + shift + spread
-        self.noise = point.noise + 2 * ROUNDING * spread
-        self.unstable = (self.least < 0) & (self.most > 0)
-        self.chord = _chord(self.least, self.most)
-        self.gap = np.where(self.unstable, -self.least * self.chord, 0)  # between the chord and the kink
+        self.ranges = Ranges(point.z + shift - spread, point.z + shift + spread)
+        self.unstable, self.noise = self.ranges.unstable(), point.noise + 2 * ROUNDING * spread
 
-    def bound(self, rivals: int | NDArray, sides: NDArray, slopes: NDArray) -> NDArray:
-        """A lower bound on the lead where each unit is on its side (h,): 1 for on, −1 for off, 0 for either.
-
-        It holds for any `slopes` (h,), or (rivals, h) for several rivals.
-        """
-        point, a = self.point, self.point.a[rivals]
-        slopes = slopes.clip(*self.slope_range(a, sides))
+    def bound(self, rivals: int | NDArray, ranges: Ranges, slopes: NDArray) -> NDArray:
+        """A lower bound on the lead where the units are within `ranges`, for any `slopes` (h,) or (rivals, h)."""
+        point, a, (least, most) = self.point, self.point.a[rivals], ranges
+        # Each line is lowered until it touches its term, which happens at an end or at the kink.
+        heights = [a * np.maximum(y, 0) + slopes * (point.z - y) for y in (least, most, least.clip(0).clip(max=most))]
         gradient = slopes @ point.network.w1
-        at_x = point.c[rivals] + slopes @ point.z + (np.minimum(a, 0) * (sides == 0)) @ self.gap
-        doubt = (np.abs(slopes) + np.abs(a) * (self.most > -self.noise)) @ self.noise
-        doubt += ROUNDING * np.abs(point.c[rivals])
-        return at_x + np.minimum(gradient * self.down, gradient * self.up).sum(-1) - doubt
-
-    def slope_range(self, a: NDArray, sides: NDArray) -> tuple[NDArray, NDArray]:
-        """The slopes of lines under a·relu: any tangent if a > 0, and if a < 0 the chord until a side is chosen."""
-        convex, chord = self.unstable & (a > 0), a * self.chord
-        least = np.where(sides > 0, -np.inf, np.where(convex | (sides < 0), 0, chord))
-        return least, np.where(sides < 0, np.inf, np.where(convex | (sides > 0), a, chord))
+        fall = np.minimum(gradient * self.down, gradient * self.up).sum(-1)
+        doubt = (np.abs(slopes) + np.abs(a) * (most > -self.noise)) @ self.noise + ROUNDING * np.abs(point.c[rivals])
+        return point.c[rivals] + np.min(heights, 0).sum(-1) + fall - doubt
 
     def cheap_bound(self, rivals: NDArray) -> NDArray:
         """The better of Wong and Kolter's bound and of the same with slopes that suit the box."""
         point, a = self.point, self.point.a[rivals]
-        spread, sides = self.radius * point.network.lengths, np.zeros(len(point.z))
-        unboxed = _chord(point.z - spread, point.z + spread)
-        return np.maximum(self.bound(rivals, sides, a * unboxed), self.bound(rivals, sides, a * self.chord))
+        spread = self.radius * point.network.lengths
+        choices = Ranges(point.z - spread, point.z + spread), self.ranges
+        return np.maximum(*(self.bound(rivals, self.ranges, a * ranges.chord()) for ranges in choices))
 
+    def slope_range(self, rival: int, ranges: Ranges) -> tuple[NDArray, NDArray]:
+        """The slopes (h,) worth trying: the chord's, any tangent's if a > 0, and steeper ones on a side ruled out."""
+        a = self.point.a[rival]
+        convex, chord = ranges.unstable() & (a > 0), a * ranges.chord()
+        least = np.where(self.unstable & (ranges.least >= 0), -np.inf, np.where(convex, 0, chord))
+        return least, np.where(self.unstable & (ranges.most <= 0), np.inf, np.where(convex, a, chord))
 
-def _chord(least: NDArray, most: NDArray) -> NDArray:
-    return np.divide(most, most - least, out=(most > 0) * 1.0, where=(least < 0) & (most > 0))
+    def narrowed(self, ranges: Ranges, units: NDArray, slopes: NDArray, bound: float) -> Ranges:
+        """Ranges of `units` that hold for all errors, which lie where the lines' sum is within −`bound` of its least.
+
+        From the lowest corner, each coordinate can cross the ball at a cost: a fractional knapsack for each unit.
+        """
+        w1 = self.point.network.w1
+        gradient = slopes @ w1
+        corner, across = np.where(gradient > 0, [self.down, self.up - self.down], [self.up, self.down - self.up])
+        costs, gains = gradient * across, w1[units] * across
+        # Nothing may be free, and the budget pays for that.
+        costs, budget = np.maximum(costs, -1e-12 * bound), -bound * (1 + 1e-12 * len(costs))
+        rates = gains / costs
+        order, rows = rates.argsort(1), np.arange(len(units))
+        changes = []
+        for sign, best_first in (-1, order), (1, order[:, ::-1]):
+            spent = costs[best_first].cumsum(1) > budget
+            price = np.where(spent[:, -1], sign * rates[rows, best_first[rows, spent.argmax(1)]], 0).clip(0)
+            # The knapsack's dual, which is a bound at any price.
+            changes.append(price * budget + (sign * gains - price[:, None] * costs).clip(0).sum(1) + self.noise[units])
+        least, most, at_corner = ranges.least.copy(), ranges.most.copy(), self.point.z[units] + w1[units] @ corner
+        least[units], most[units] = at_corner - changes[0], at_corner + changes[1]
+        return ranges.within(Ranges(least, most))
 
 
 def never_reached(point: Point) -> NDArray:
@@ -113,8 +150,8 @@ class Program:
     def __init__(self, ball: Ball, rival: int) -> None:
         self.ball, self.a, w1 = ball, ball.point.a[rival], ball.point.network.w1
         self.units = np.flatnonzero(ball.unstable & (self.a != 0))
-        self.room, spreads = np.maximum(ball.up, -ball.down), ball.most - ball.least
-        self.scale = np.max(np.abs(self.a) * spreads * (ball.most > 0), initial=1e-300)
+        self.room, spreads = np.maximum(ball.up, -ball.down), ball.ranges.most - ball.ranges.least
+        self.scale = np.max(np.abs(self.a) * spreads * (ball.ranges.most > 0), initial=1e-300)
         self.spreads, count = spreads[self.units], len(self.units)
         self.solver = highspy.Highs()
         for name, value in _OPTIONS.items():
@@ -125,7 +162,7 @@ class Program:
         rows, columns = np.nonzero(matrix)
         starts, offsets = np.searchsorted(rows, np.arange(count)), -ball.point.z[self.units] / self.spreads
         self.solver.addRows(count, offsets, offsets, len(rows), starts, columns, matrix[rows, columns])
-        self.size, self.radius = len(rows), np.nan
+        self.entries, self.radius = len(rows), np.nan
 
     def solve(self, least: NDArray, most: NDArray, radius: float) -> Solution:
         """The lowest step within `radius`, and the best slopes between `least` (h,) and `most` (h,)."""
@@ -134,7 +171,7 @@ class Program:
             self.radius, room = radius, np.where(self.room > 0, self.room, 1)
             down, up = ball.down.clip(-radius) / room, ball.up.clip(max=radius) / room
             solver.changeColsBounds(width, self.columns[:width], down, up)
-        slopes = self.a * ball.chord
+        slopes = self.a * ball.ranges.chord()
         slopes[units] = 0
         ends = (np.array([most[units], -least[units]]) * self.spreads / self.scale).clip(max=_PENALTY)
         costs = np.append(slopes @ ball.point.network.w1 * self.room / self.scale, ends)
@@ -145,6 +182,6 @@ class Program:
             solver.run()
         solution = solver.getSolution()
         if not (solution.value_valid and solution.dual_valid):
-            return Solution(np.zeros(width), self.a * ball.chord)
+            return Solution(np.zeros(width), self.a * ball.ranges.chord())
         slopes[units] = -np.array(solution.row_dual) * self.scale / self.spreads
         return Solution(np.array(solution.col_value[:width]) * self.room, slopes.clip(least, most))

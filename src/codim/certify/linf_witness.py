@@ -25,17 +25,19 @@ class Witness:
         stopped = (step <= (point.low - point.x) * (1 - 1e-12)) | (step >= (point.high - point.x) * (1 - 1e-12))
         step = np.where(stopped, np.sign(step) * radius, step)
         near, far = 0.0, 1 + 1e-9
-        if not self._leads(self._moved(far * step))[0].min() <= 0:
+        if not self._leads(self._moved(far * step)).min() <= 0:
             return False
-        if self._leads(point.x)[0].min() <= 0:
+        if self._leads(point.x).min() <= 0:
             far = 0.0
         while far - near > 1e-9 * far and far > 1e-30:
             middle = (near + far) / 2
-            near, far = (near, middle) if self._leads(self._moved(middle * step))[0].min() <= 0 else (middle, far)
+            near, far = (near, middle) if self._leads(self._moved(middle * step)).min() <= 0 else (middle, far)
         errors = self._moved(np.append(far + _PUSHES, far)[:, None] * step)
-        leads, doubts = self._leads(errors, doubts=True)
+        leads, doubts = self._leads(errors), self._doubts(errors)
         ahead = (leads < -doubts).any(1)
         tied = not ahead.any()
+        if tied and far > 0 and not (doubts[-1] < 1e-6 * point.leads)[leads[-1] <= 0].any():
+            return False  # so far out that rounding alone can wipe out the lead
         rank = far * radius * (1 + 1e-7 * tied), tied  # of two errors equally near, take one with a rival ahead
         if rank >= self._rank:
             return False
@@ -70,13 +72,15 @@ class Witness:
     def _moved(self, steps: NDArray) -> NDArray:
         return np.minimum(np.maximum(self.point.x + steps, self.point.low), self.point.high)
 
-    def _leads(self, points: NDArray, doubts: bool = False) -> tuple[NDArray, NDArray]:
-        """The true logit less each rival's (..., rivals) and, if asked, how far rounding could move those leads."""
+    def _leads(self, points: NDArray) -> NDArray:
+        """The true logit less each rival's (..., rivals)."""
+        network = self.point.network
+        return np.maximum(points @ network.w1.T + network.b1, 0) @ self.point.a.T + self.point.c
+
+    def _doubts(self, points: NDArray) -> NDArray:
+        """How far rounding could move the leads (m, rivals) at `points` (m, d)."""
         network, label = self.point.network, self.point.label
-        inputs = points @ network.w1.T + network.b1
-        leads = np.maximum(inputs, 0) @ self.point.a.T + self.point.c
-        if not doubts:
-            return leads, 0 * leads
         noise = ROUNDING * (np.abs(points) @ network.sizes.T + np.abs(network.b1))
-        noise = (noise * (inputs > -noise)) @ np.abs(network.w2.T) + ROUNDING * np.abs(network.b2)
-        return leads, np.delete(noise + noise[:, [label]], label, 1)
+        noise *= points @ network.w1.T + network.b1 > -noise
+        noise = noise @ np.abs(network.w2.T) + ROUNDING * np.abs(network.b2)
+        return np.delete(noise + noise[:, [label]], label, 1)

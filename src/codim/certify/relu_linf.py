@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from codim.certify.halfspaces import halfspace_distance
 from codim.certify.linear import box_around
-from codim.certify.linf_relaxation import Ball, Network, Point, Program, Solution, never_reached
+from codim.certify.linf_relaxation import Ball, Network, Point, Program, Ranges, Solution, never_reached
 from codim.certify.linf_witness import Witness
 
 NODES = 1000
 _ENTRIES_A_NODE = 5000  # an LP costs one node, and one more for each so many entries of its matrix
 _SHORTFALL = 5e-7  # the ball to be cleared falls short of the nearest error by this share
+_GAIN = 0.3  # a node is solved again, not split, if narrower ranges take this share off its bound
 _WIDENINGS = 10  # of the ball, 16-fold each, while no error is known
 
 
@@ -78,7 +79,7 @@ def _unit_radius(point: Point) -> float:
     """A length on the network's own scale: about how far x lies from the units' kinks."""
     lengths = point.network.lengths
     distances = np.abs(point.z[lengths > 0]) / lengths[lengths > 0]
-    return float(np.median(distances)) or 1.0 if len(distances) else 1.0
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 def _cheap_radius(point: Point, rivals: NDArray, widest: float) -> float:
@@ -111,18 +112,20 @@ def _bisect(is_safe: Callable[[float], bool], safe: float, unsafe: float) -> flo
 
 
 class _Node(NamedTuple):
-    """The part of the ball where the units that have been split are on their `sides`."""
+    """A rival's errors whose units are within `ranges`."""
 
     bound: float
     order: int  # settles ties in the heap
     rival: int
-    sides: NDArray  # (h,)
+    ranges: Ranges
     slopes: NDArray  # (h,), which give the bound
-    radius: float = np.nan  # of the ball in which its LP was solved
-    split: int | None = None  # the unit to branch on
+    radius: float = np.nan  # of the ball in which another LP would gain too little
 
-    def is_safe(self, ball: Ball) -> bool:
-        return bool(ball.bound(self.rival, self.sides, self.slopes) > 0)
+    def bound_in(self, ball: Ball) -> float:
+        ranges = self.ranges.within(ball.ranges)
+        if (ranges.least > ranges.most + ball.noise).any():
+            return np.inf
+        return float(ball.bound(self.rival, ranges, self.slopes.clip(*ball.slope_range(self.rival, ranges))))
 
 
 class _Search:
@@ -137,58 +140,64 @@ class _Search:
 
     def clear(self, rivals: NDArray, safe: float, radius: float) -> float:
         """Try to prove that no error lies within `radius`; return the radius proved, which is at least `safe`."""
-        self.ball, self.programs = Ball(self.point, radius), {}
-        sides, stuck = np.zeros(len(self.point.z), np.int8), []
+        self.ball, self.programs, stuck = Ball(self.point, radius), {}, []
         heap = sorted(
-            _Node(bound, next(self.order), rival, sides, self.point.a[rival] * self.ball.chord)
+            _Node(bound, next(self.order), rival, self.ball.ranges, self.point.a[rival] * self.ball.ranges.chord())
             for rival, bound in zip(rivals, self.ball.cheap_bound(rivals), strict=True)
             if not bound > 0
         )
         while heap and self.nodes > 0:
             node = heapq.heappop(heap)
+            gaps = self._gaps(node.rival, node.ranges)
             if node.radius != self.ball.radius:
-                parts = [] if node.is_safe(self.ball) else [node.sides]
-            elif node.split is None:  # only rounding keeps it open
+                parts = [node]
+            elif gaps.any():
+                parts = [node._replace(ranges=half) for half in node.ranges.halves(int(gaps.argmax()))]
+            else:  # only rounding keeps it open
                 stuck.append(node)
                 continue
-            else:
-                parts = [np.where(np.arange(len(sides)) == node.split, side, node.sides) for side in (-1, 1)]
             for part in parts:
-                if not (child := self._solve(node.rival, part)).bound > 0:
+                if not part.bound_in(self.ball) > 0 and not (child := self._solve(part)).bound > 0:
                     heapq.heappush(heap, child)
         ball = self.ball
         for node in sorted(heap + stuck):
-            if ball.radius > safe and not node.is_safe(ball):
+            if ball.radius > safe and not node.bound_in(ball) > 0:
                 ball = Ball(self.point, self._safe_radius(node, safe, ball.radius))
         return max(safe, ball.radius)
 
     def _safe_radius(self, node: _Node, safe: float, unsafe: float) -> float:
-        return _bisect(lambda radius: node.is_safe(Ball(self.point, radius)), safe, unsafe)
+        return _bisect(lambda radius: node.bound_in(Ball(self.point, radius)) > 0, safe, unsafe)
 
-    def _solve(self, rival: int, sides: NDArray) -> _Node:
-        point, ball, a = self.point, self.ball, self.point.a[rival]
-        step, slopes = self._lowest(rival, *ball.slope_range(a, sides), ball.radius)
-        bound, hidden = float(ball.bound(rival, sides, slopes)), point.z + point.network.w1 @ step
-        # Terms with a > 0 are convex, so the LP has them exactly.
-        gaps = -np.minimum(a, 0) * ball.gap * (sides == 0)
-        split = int(gaps.argmax()) if gaps.any() else None
-        if point.c[rival] + a @ hidden.clip(0) <= 1e-9 * abs(point.leads[rival]) and self.found.offer(step):
+    def _gaps(self, rival: int, ranges: Ranges) -> NDArray:
+        """How far each chord (h,) can lie under its term. Terms with a > 0 are convex, so the LP has them exactly."""
+        return np.minimum(self.point.a[rival], 0) * np.minimum(ranges.least, 0) * ranges.chord()
+
+    def _solve(self, node: _Node) -> _Node:
+        point, ball, rival, ranges = self.point, self.ball, node.rival, node.ranges.within(self.ball.ranges)
+        step, slopes = self._lowest(rival, *ball.slope_range(rival, ranges), ball.radius)
+        bound, hidden = float(ball.bound(rival, ranges, slopes)), point.z + point.network.w1 @ step
+        if point.c[rival] + point.a[rival] @ hidden.clip(0) <= 1e-9 * point.leads[rival] and self.found.offer(step):
             self._polish(rival, hidden)
             if (radius := self.found.boundary * (1 - _SHORTFALL)) < ball.radius:
                 self.ball, self.programs = Ball(point, radius), {}
-        return _Node(bound, next(self.order), rival, sides, slopes, ball.radius, split)
+        node = _Node(bound, next(self.order), rival, ranges, slopes, ball.radius)
+        if bound < 0 and len(units := np.flatnonzero(self._gaps(rival, ranges))):
+            node = node._replace(ranges=ball.narrowed(ranges, units, slopes, bound))
+            if (raised := node.bound_in(ball)) > bound * (1 - _GAIN) or not self._gaps(rival, node.ranges).any():
+                node = node._replace(bound=raised, radius=np.nan)
+        return node
 
     def _polish(self, rival: int, hidden: NDArray) -> None:
         """Find the nearest error whose concave terms keep the pieces of `hidden` (h,), by Newton's method."""
         point, ball, a = self.point, self.ball, self.point.a[rival]
-        least, most = ball.slope_range(a, np.zeros(len(a)))
+        least, most = ball.slope_range(rival, ball.ranges)
         least, most = (np.where(ball.unstable & (a < 0), a * (hidden > 0), end) for end in (least, most))
         radius = min(self.found.boundary, ball.radius)
         while self.nodes > 0:
             step, slopes = self._lowest(rival, least, most, radius)
             normal, lead = -slopes @ point.network.w1, point.c[rival] + slopes @ point.z
-            root = halfspace_distance(normal, lead, ball.down, ball.up, np.inf) * (1 + 1e-8)
-            if not 0 < root < ball.radius or abs(root - radius) < 5e-9 * radius or root < radius < self.found.boundary:
+            root = halfspace_distance(normal, lead, ball.down, ball.up, np.inf) * (1 + 1e-7)
+            if not 0 < root < ball.radius or abs(root - radius) < 5e-8 * radius or root < radius < self.found.boundary:
                 self.found.offer(step)
                 return
             radius = root
@@ -196,5 +205,5 @@ class _Search:
     def _lowest(self, rival: int, least: NDArray, most: NDArray, radius: float) -> Solution:
         if rival not in self.programs:
             self.programs[rival] = Program(self.ball, rival)
-        self.nodes -= 1 + self.programs[rival].size // _ENTRIES_A_NODE
+        self.nodes -= 1 + self.programs[rival].entries // _ENTRIES_A_NODE
         return self.programs[rival].solve(least, most, radius)
