@@ -1,0 +1,174 @@
+"""Prove from its operator graph that a model is affine, or affine but for one ReLU layer, and read its weights."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.overrides import TorchFunctionMode
+
+from codim.models.affine_operators import KEEPING_VALUES, ROWS, is_affine, may_mutate, name_of, run_in_float64
+
+_BLOCK, _MOST_WEIGHTS = 256, 2**27
+_ESCAPES = {"__bool__", "__int__", "__float__", "__array__", "__dlpack__", "item", "tolist", "numpy", "data_ptr"}
+_ESCAPES |= {"untyped_storage", "is_nonzero", "equal", "allclose"}
+_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "softmax": partial(torch.softmax, dim=1),
+    "log_softmax": partial(torch.log_softmax, dim=1),
+    "sigmoid": torch.sigmoid,
+}
+
+
+def as_plain_network(model: nn.Module, example: Tensor) -> nn.Sequential | None:
+    """`model` as Flatten, Linear or as Flatten, Linear, ReLU, Linear in float64, or None unless it provably is one.
+
+    The model is in evaluation mode and takes `example` (n, ...). A final softmax or log-softmax is dropped, and so
+    is a sigmoid on a single logit.
+    """
+    # Tracing runs the model's own code, which may draw random numbers, warn, or raise anything.
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
+        warnings.simplefilter("ignore")
+        try:
+            return _recognised(nn.Sequential(copy.deepcopy(model)), example.detach().clone())
+        except Exception:
+            return None
+
+
+class _Watch(TorchFunctionMode):
+    """Notes whether values pass to Python or through `Tensor.data`, where a trace can't follow them."""
+
+    escaped = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.escaped |= getattr(func, "__self__", None) is torch.Tensor.data
+        self.escaped |= getattr(func, "__name__", "") in _ESCAPES
+        return func(*args, **kwargs or {})
+
+
+def _recognised(model: nn.Module, example: Tensor) -> nn.Sequential | None:
+    rows = example[torch.arange(ROWS) % len(example)]
+    watch = _Watch()
+    with watch:
+        model(rows.clone())
+    if watch.escaped:
+        return None
+    program = torch.export.export(model, (rows,), strict=False)
+    if any(map(may_mutate, program.graph.nodes)):
+        program = program.run_decompositions({})  # slow, and only rewrites in-place operators as pure ones
+    graph = _Graph(program)
+    if not graph.is_plain():
+        return None
+    network = graph.network()
+    # A second batch size and points away from the data can expose what a trace of one batch can't.
+    noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0)).to(rows)
+    batches = example, example[:1], torch.cat([rows + noise, rows + 10 * noise * rows.abs().max()])
+    return network if all(_agree(model, network, graph, batch) for batch in batches) else None
+
+
+class _Graph:
+    """The operators that the output depends on: `constants` by value, and the `varying` ones in order."""
+
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        signature, nodes = program.graph_signature, list(program.graph.nodes)
+        stored = {**program.state_dict, **program.constants}
+        (self.output,) = (
+            node
+            for node, spec in zip(nodes[-1].args[0], signature.output_specs, strict=True)
+            if spec.kind is not OutputKind.USER_INPUT_MUTATION  # a changed buffer makes a second output, and raises
+        )
+        self.constants: dict[fx.Node, Any] = {}
+        for node, spec in zip(nodes, signature.input_specs, strict=False):
+            if spec.kind is InputKind.USER_INPUT:
+                self.input = node
+            else:
+                self.constants[node] = stored[spec.target].detach()
+        needed = {self.output}
+        for node in reversed(nodes):
+            needed.update(node.all_input_nodes if node in needed else ())
+        self.varying: list[fx.Node] = []
+        for node in (node for node in nodes if node in needed and node.op != "placeholder"):
+            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+            if name_of(node) == "type_as" and node.args[0] in self.constants:
+                self.constants[node] = self.constants[node.args[0]].to(node.meta["val"].dtype)
+            elif is_random or any(source not in self.constants for source in node.all_input_nodes):
+                self.varying.append(node)
+            else:
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.constants.__getitem__)
+                self.constants[node] = node.target(*args, **kwargs)
+        self.relus = [node for node in self.varying if name_of(node) == "relu"]
+        self.link = self._final_link()
+
+    def _final_link(self) -> fx.Node | None:
+        """A last operator that keeps the predicted class."""
+        node: Any = self.output
+        while name_of(node) in KEEPING_VALUES:
+            node = node.args[0]
+        if name_of(node) not in _LINKS:
+            return None
+        shape = node.meta["val"].shape
+        outputs = shape[1:].numel()
+        fits = outputs == 1 if name_of(node) == "sigmoid" else 1 < outputs == shape[node.args[1]]
+        return node if fits and (outputs == 1 or node.args[1] % len(shape)) else None
+
+    def is_plain(self) -> bool:
+        depths = {self.input: 0}  # how many ReLUs lie before each value
+        for node in self.varying:
+            before = {depths[source] for source in node.all_input_nodes if source in depths}
+            if len(before) != 1 or not (node in self.relus or node is self.link or is_affine(node, depths)):
+                return False
+            depths[node] = before.pop() + (node in self.relus)
+        return len(self.relus) <= 1 and self.output in depths and self.output.meta["val"].ndim <= 2
+
+    def network(self) -> nn.Sequential:
+        if not self.relus:
+            return nn.Sequential(nn.Flatten(), self._layer(self.input, self.output)).eval()
+        (relu,) = self.relus
+        first, last = self._layer(self.input, relu.all_input_nodes[0]), self._layer(relu, self.output)
+        return nn.Sequential(nn.Flatten(), first, nn.ReLU(), last).eval()
+
+    def _layer(self, start: fx.Node, end: fx.Node) -> nn.Linear:
+        """The affine map between two nodes. Each row of a batch of zeros yields the gradient of one output."""
+        shape, outputs = start.meta["val"].shape[1:], end.meta["val"].shape[1:].numel()
+        if outputs * shape.numel() > _MOST_WEIGHTS:
+            raise MemoryError("too many weights for a dense layer")
+        weight = torch.empty(outputs, shape.numel(), dtype=torch.float64)
+        constants = {node: _in_float64(value) for node, value in self.constants.items()}
+        for first in range(0, outputs, _BLOCK):
+            zeros = weight.new_zeros(min(_BLOCK, outputs - first), *shape).requires_grad_()
+            values = {**constants, start: zeros}
+            for node in self.varying:
+                if end not in values and all(source in values for source in node.all_input_nodes):
+                    values[node] = (
+                        values[node.all_input_nodes[0]] if node is self.link else run_in_float64(node, values)
+                    )
+            result = values[end].reshape(len(zeros), outputs)
+            (gradients,) = torch.autograd.grad(result.diagonal(first).sum(), zeros)
+            weight[first : first + _BLOCK] = gradients.reshape(len(zeros), -1)
+        layer = nn.Linear(shape.numel(), outputs, device="meta")
+        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(result[0].detach().clone())
+        return layer
+
+
+def _in_float64(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.to("cpu", torch.float64) if value.is_floating_point() else value.cpu()
+
+
+@torch.no_grad()
+def _agree(model: nn.Module, network: nn.Sequential, graph: _Graph, batch: Tensor) -> bool:
+    """Whether the two differ by no more than the model's rounding could explain."""
+    points, output = batch.to("cpu", torch.float64).reshape(len(batch), -1), model(batch.clone())
+    logits, sizes = network(points), points.abs()
+    for layer in network[1::2]:
+        sizes = sizes @ layer.weight.abs().T + layer.bias.abs()
+    if graph.link:
+        logits, sizes = _LINKS[name_of(graph.link)](logits), sizes + 1
+    values = (node.meta["val"] for node in (graph.input, *graph.varying))
+    precision = max(torch.finfo(value.dtype).eps for value in values if isinstance(value, Tensor))
+    errors = (output.to("cpu", torch.float64).reshape(logits.shape) - logits).abs()
+    return bool((errors <= precision ** (2 / 3) * sizes.amax(1, keepdim=True)).all() and sizes.isfinite().all())
