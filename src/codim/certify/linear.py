@@ -87,7 +87,7 @@ def _nearest_error(
         point = _crossing(normal, lead / unit, x, low, high, norm)
         for column in range(len(x)):
             doubt += ROUNDING * (abs(w[rival, column]) + abs(w[label, column])) * abs(point[column] - x[column])
-        point = _crossing(normal, (lead + 2 * doubt + 1e-300) / unit, x, low, high, norm)
+        point = _crossing(normal, (lead + 2 * doubt) / unit if doubt > 0 else lead / unit + 1e-100, x, low, high, norm)
         length = 0.0
         for column in range(len(x)):
             step = point[column] - x[column]

@@ -45,7 +45,7 @@ def is_affine(node: fx.Node, varying: Container[fx.Node]) -> bool:
     if not (isinstance(result, Tensor) and result.is_floating_point() and result.shape[:1] == (ROWS,)):
         return False
     if name == "getitem":
-        return node.args[1] == 0
+        return node.args[1:] == (0,)
     arguments = _arguments(node)
     moving = [key for key, value in arguments.items() if isinstance(value, fx.Node) and value in varying]
     if name in _ELEMENTWISE:

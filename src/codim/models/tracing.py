@@ -164,7 +164,7 @@ def _agree(model: nn.Module, network: nn.Sequential, graph: _Graph, batch: Tenso
     """Whether the two differ by no more than the model's rounding could explain."""
     points, output = batch.to("cpu", torch.float64).reshape(len(batch), -1), model(batch.clone())
     logits, sizes = network(points), points.abs()
-    for layer in network[1::2]:
+    for layer in (layer for layer in network if isinstance(layer, nn.Linear)):
         sizes = sizes @ layer.weight.abs().T + layer.bias.abs()
     if graph.link:
         logits, sizes = _LINKS[name_of(graph.link)](logits), sizes + 1
