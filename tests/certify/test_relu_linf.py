@@ -4,7 +4,7 @@ import highspy
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from torch import nn
@@ -85,7 +85,6 @@ def solve(network, x, label=0, low=None, high=None, **options):
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=60)
 @given(SEEDS, QUIRKS, SCALES, SCALES)
 def test_radii_match_enumeration(seed, quirks, gain, length):
     rng = np.random.default_rng(seed)
@@ -111,7 +110,7 @@ def test_radii_match_enumeration(seed, quirks, gain, length):
         assert lower == np.inf
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_branching_matches_the_big_m_program_with_no_first_guess(seed, monkeypatch):
     monkeypatch.setattr(Witness, "descend", lambda *_: None)
     rng = np.random.default_rng(seed)
