@@ -1,0 +1,231 @@
+"""The convex relaxation at one node of `relu_search`, and its dual.
+
+A lead is c + Σ aᵢ·relu(yᵢ) with y = z + rows·δ, and an error is a δ where it is at most 0. The rows (m, r) have
+length 1. Within the node's bounds l ≤ y ≤ u, each term is replaced by its convex envelope. For any slopes λ, every
+error in the node then has K + g·δ ≤ 0, with g = rowsᵀλ, so a poor λ costs time but never soundness. The nearest
+such δ is clip(−σg) for some σ.
+
+Numba's cache doesn't see that `relu_search` depends on this file: after an edit here, touch that one.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", no_cpython_wrapper=True)
+
+# Rows of `units` (UNIT_FIELDS, m). The envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above.
+UNIT_FIELDS = 9
+LOWER, UPPER, SLOPE, A, Z, Y, LEFT, RIGHT, INTERCEPT = range(UNIT_FIELDS)
+# Rows of `space` (SPACE_FIELDS, r). LOW and HIGH are the box around δ, and BEST is the nearest error so far.
+SPACE_FIELDS = 5
+LOW, HIGH, G, DELTA, BEST = range(SPACE_FIELDS)
+
+ROUNDING = 1e-15
+_OVERSHOOT = 2e-7  # aiming this share too far makes the solution an error in spite of rounding
+_RIDGE = 1e-13  # lets Newton's method slide along dependent rows
+
+
+@compiled
+def relax(units: NDArray) -> None:
+    """Set the envelopes from the bounds. Only a unit with a < 0 that can change sign loses anything."""
+    for i in range(units.shape[1]):
+        a, lower, upper = units[A, i], units[LOWER, i], units[UPPER, i]
+        left, right, intercept = a if lower >= 0 else 0.0, a if upper > 0 or lower >= 0 else 0.0, 0.0
+        if a < 0 and lower < 0 < upper:
+            left = right = a * upper / (upper - lower)
+            intercept = -left * lower
+        units[LEFT, i], units[RIGHT, i], units[INTERCEPT, i] = left, right, intercept
+
+
+@compiled
+def combine(rows: NDArray, units: NDArray, space: NDArray) -> None:
+    """Set g from the slopes."""
+    for j in range(rows.shape[1]):
+        space[G, j] = 0.0
+    for i in range(len(rows)):
+        slope = units[SLOPE, i]
+        if slope != 0:
+            for j in range(rows.shape[1]):
+                space[G, j] += slope * rows[i, j]
+
+
+@compiled
+def locate(rows: NDArray, units: NDArray, space: NDArray) -> None:
+    """Set y from δ."""
+    for i in range(len(rows)):
+        moved = 0.0
+        for j in range(rows.shape[1]):
+            moved += rows[i, j] * space[DELTA, j]
+        units[Y, i] = units[Z, i] + moved
+
+
+@compiled
+def _best_slope(units: NDArray, i: int, y: float, stiffness: float) -> float:
+    slope = units[SLOPE, i]
+    inside = min(max(slope + y * stiffness, units[LEFT, i]), units[RIGHT, i])
+    return max(slope + (y - units[UPPER, i]) * stiffness, min(slope + (y - units[LOWER, i]) * stiffness, inside))
+
+
+@compiled
+def sweep(rows: NDArray, units: NDArray, space: NDArray, sigma: float) -> None:
+    """One pass of coordinate ascent over the slopes that the last y shows to be wrong."""
+    stiffness = 1 / sigma
+    for i in range(len(rows)):
+        if _best_slope(units, i, units[Y, i], stiffness) == units[SLOPE, i]:
+            continue
+        moved = 0.0
+        for j in range(rows.shape[1]):
+            moved += rows[i, j] * min(max(-sigma * space[G, j], space[LOW, j]), space[HIGH, j])
+        slope = _best_slope(units, i, units[Z, i] + moved, stiffness)
+        change, units[SLOPE, i] = slope - units[SLOPE, i], slope
+        for j in range(rows.shape[1]):
+            space[G, j] += change * rows[i, j]
+
+
+@compiled
+def _offset(units: NDArray, c: float, eps: float) -> tuple[float, float]:
+    """K, and how much rounding may have added to K + g·δ within `eps`."""
+    total, size = c, abs(c)
+    for i in range(units.shape[1]):
+        slope, lower, upper = units[SLOPE, i], units[LOWER, i], units[UPPER, i]
+        least = min((units[LEFT, i] - slope) * lower, (units[RIGHT, i] - slope) * upper)
+        least = min(least, 0.0) if (lower < 0) & (upper > 0) else least
+        total += units[INTERCEPT, i] + least + slope * units[Z, i]
+        size += abs(units[INTERCEPT, i]) + abs(least) + abs(slope) * (abs(units[Z, i]) + eps)
+    return total, ROUNDING * size
+
+
+@compiled
+def solve(units: NDArray, space: NDArray, c: float, eps: float, sigma: float) -> tuple[float, float, float]:
+    """Set δ for the current slopes. Return σ, ‖δ‖ and a floor: errors in the node have δ̂·error ≥ floor."""
+    offset, noise = _offset(units, c, eps)
+    # As σ grows, coordinates stop at the box. The progress is concave, so Newton's method from 0 soon ends.
+    time, stopped_before, aim = 0.0, -1, 0.0
+    while True:
+        rate, progress, squares, stopped = 0.0, 0.0, 0.0, 0
+        for j in range(space.shape[1]):
+            g, up, down = space[G, j], space[HIGH, j], -space[LOW, j]
+            room = up if g < 0 else down
+            stops = room <= time * abs(g)
+            moved = room if stops else 0.0
+            rate += 0.0 if stops else g * g
+            progress += abs(g) * moved
+            squares += moved * moved
+            stopped += stops
+        if rate == 0 and offset - noise > progress * (1 + 1e-12):
+            return sigma, 0.0, math.inf
+        if rate == 0 or offset <= 0 or stopped <= stopped_before:
+            break
+        time, stopped_before = max(time, (offset - progress) / rate), stopped
+    if time > 0:
+        aim = _OVERSHOOT * (time + squares / (time * rate)) if rate > 0 else time
+        sigma = time + aim
+    elif rate > noise * noise / (eps * eps):
+        sigma = 0.3 * eps / math.sqrt(rate)  # nothing is excluded yet, so any σ of the right size will do
+    square, floor = 0.0, sigma * (offset - noise)
+    for j in range(space.shape[1]):
+        free = -sigma * space[G, j]
+        space[DELTA, j] = delta = min(max(free, space[LOW, j]), space[HIGH, j])
+        square += delta * delta
+        floor += (delta - free) * delta
+    length = math.sqrt(square)
+    return sigma, length, floor / length if length > 0 else -math.inf
+
+
+@compiled
+def cut(units: NDArray, eps: float, length: float, floor: float) -> bool:
+    """Tighten the bounds to the cap of the ball that holds the node's errors. Return whether they have crossed."""
+    height = max(floor / eps, -1.0)
+    width, inverse, crossed = math.sqrt(1 - height * height + ROUNDING), 1 / length if length > 0 else 0.0, False
+    for i in range(units.shape[1]):
+        z = units[Z, i]
+        # Taking z back out of y loses digits where z is large.
+        cosine, doubt = (units[Y, i] - z) * inverse, 10 * ROUNDING * (1 + abs(z) * inverse)
+        across = width * math.sqrt(max(1 - cosine * cosine, 0.0) + 2 * doubt) + doubt
+        most = 1.0 if cosine + doubt >= height else min(cosine * height + across, 1.0)
+        least = -1.0 if doubt - cosine >= height else max(cosine * height - across, -1.0)
+        units[LOWER, i] = lower = max(units[LOWER, i], z + eps * least)
+        units[UPPER, i] = upper = min(units[UPPER, i], z + eps * most)
+        crossed |= lower > upper
+    return crossed
+
+
+@compiled
+def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float) -> bool:
+    """One Newton step in σ and the slopes that hold their unit at a kink or bound, after `solve`.
+
+    Coordinate ascent crawls where those rows are nearly dependent. Return whether a slope ended the step early.
+    """
+    (m, r), count = rows.shape, 0
+    held, ends = np.empty(m, np.int64), np.empty((3, m))
+    for i in range(m):
+        slope, left, right = units[SLOPE, i], units[LEFT, i], units[RIGHT, i]
+        if slope != left and slope != right:
+            ends[0, count] = -math.inf if slope < left else right if slope > right else left
+            ends[1, count] = left if slope < left else math.inf if slope > right else right
+            ends[2, count] = units[LOWER, i] if slope < left else units[UPPER, i] if slope > right else 0.0
+            held[count] = i
+            count += 1
+    square = 0.0
+    for j in range(r):
+        square += space[G, j] ** 2
+    if count == 0 or square == 0:
+        return False
+    scale = 1 / math.sqrt(square)
+
+    normals, gradient, step = np.empty((count + 1, r)), np.empty(count + 1), np.empty(count + 1)
+    factor = np.empty((count + 1, count + 1))
+    for k in range(count + 1):  # Cholesky's factorisation and the forward substitution, row by row
+        moved = 0.0
+        for j in range(r):
+            entry, delta = rows[held[k], j] if k < count else scale * space[G, j], space[DELTA, j]
+            normals[k, j] = entry if (space[LOW, j] < delta) & (delta < space[HIGH, j]) else 0.0
+            moved += entry * delta
+        # `solve` has already put σ where it should be.
+        gradient[k] = rest = units[Z, held[k]] + moved - ends[2, k] if k < count else 0.0
+        for other in range(k + 1):
+            product = 0.0
+            for j in range(r):
+                product += normals[k, j] * normals[other, j]
+            for j in range(other):
+                product -= factor[k, j] * factor[other, j]
+            if other < k:
+                factor[k, other] = product / factor[other, other]
+                rest -= factor[k, other] * step[other]
+            else:
+                factor[k, k] = math.sqrt(max(product, 0.0) + _RIDGE)
+        step[k] = rest / factor[k, k]
+    for k in range(count, -1, -1):
+        step[k] /= factor[k, k]
+        for other in range(k):
+            step[other] -= factor[k, other] * step[k]
+
+    growth, share, stopper, rise = step[count] * scale, 1.0, -1, 0.0
+    if growth < -0.999 * sigma:
+        share = -0.999 * sigma / growth
+    push = np.empty(r)
+    for j in range(r):
+        push[j] = growth * space[G, j]
+    for k in range(count):
+        room = ends[int(step[k] > 0), k] - units[SLOPE, held[k]]
+        if math.isfinite(room) and share * abs(step[k]) > abs(room) * (sigma + share * growth):
+            share, stopper = room * sigma / (step[k] - room * growth), k
+        rise += step[k] * gradient[k]
+        for j in range(r):
+            push[j] += step[k] * rows[held[k], j]
+    for _ in range(60):  # coordinates that leave a face of the box add curvature, so the step may be too long
+        fall = 0.0
+        for j in range(r):
+            delta = min(max(-sigma * space[G, j] - share * push[j], space[LOW, j]), space[HIGH, j])
+            fall += push[j] * (space[DELTA, j] - delta)
+        if fall <= 1.5 * rise:
+            break
+        share, stopper = share / 2, -1
+    for k in range(count):
+        slope = units[SLOPE, held[k]] + share * step[k] / (sigma + share * growth)
+        units[SLOPE, held[k]] = ends[int(step[k] > 0), k] if k == stopper else slope
+    combine(rows, units, space)
+    return stopper >= 0
