@@ -14,11 +14,14 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", no_cpython_wrapper=True)
+# Reordered sums let the loops vectorise. Only compiled code calls these functions, so they need no wrappers.
+_REORDER = {"reassoc", "contract", "nsz"}
+compiled = njit(fastmath=_REORDER, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-# Rows of `units` (UNIT_FIELDS, m). The envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above.
-UNIT_FIELDS = 9
-LOWER, UPPER, SLOPE, A, Z, Y, LEFT, RIGHT, INTERCEPT = range(UNIT_FIELDS)
+# Rows of `units` (UNIT_FIELDS, m). SLOPE is λ. A term is LEAK·y below 0 and A·y above; only a linear unit leaks.
+# Its envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above. `relu_curvature` explains the last.
+UNIT_FIELDS = 11
+LOWER, UPPER, SLOPE, A, Z, Y, LEAK, LEFT, RIGHT, INTERCEPT, CURVATURE = range(UNIT_FIELDS)
 # Rows of `space` (SPACE_FIELDS, r). LOW and HIGH are the box around δ, and BEST is the nearest error so far.
 SPACE_FIELDS = 5
 LOW, HIGH, G, DELTA, BEST = range(SPACE_FIELDS)
@@ -33,7 +36,8 @@ def relax(units: NDArray) -> None:
     """Set the envelopes from the bounds. Only a unit with a < 0 that can change sign loses anything."""
     for i in range(units.shape[1]):
         a, lower, upper = units[A, i], units[LOWER, i], units[UPPER, i]
-        left, right, intercept = a if lower >= 0 else 0.0, a if upper > 0 or lower >= 0 else 0.0, 0.0
+        left = a if lower >= 0 else units[LEAK, i]
+        right, intercept = a if upper > 0 else left, 0.0
         if a < 0 and lower < 0 < upper:
             left = right = a * upper / (upper - lower)
             intercept = -left * lower
@@ -53,16 +57,6 @@ def combine(rows: NDArray, units: NDArray, space: NDArray) -> None:
 
 
 @compiled
-def locate(rows: NDArray, units: NDArray, space: NDArray) -> None:
-    """Set y from δ."""
-    for i in range(len(rows)):
-        moved = 0.0
-        for j in range(rows.shape[1]):
-            moved += rows[i, j] * space[DELTA, j]
-        units[Y, i] = units[Z, i] + moved
-
-
-@compiled
 def _best_slope(units: NDArray, i: int, y: float, stiffness: float) -> float:
     slope = units[SLOPE, i]
     inside = min(max(slope + y * stiffness, units[LEFT, i]), units[RIGHT, i])
@@ -70,10 +64,11 @@ def _best_slope(units: NDArray, i: int, y: float, stiffness: float) -> float:
 
 
 @compiled
-def sweep(rows: NDArray, units: NDArray, space: NDArray, sigma: float) -> None:
+def _sweep(rows: NDArray, units: NDArray, space: NDArray, sigma: float) -> None:
     """One pass of coordinate ascent over the slopes that the last y shows to be wrong."""
-    stiffness = 1 / sigma
+    stiffness, shrinkage = 1 / sigma, 0.0
     for i in range(len(rows)):
+        shrinkage -= abs(units[SLOPE, i])
         if _best_slope(units, i, units[Y, i], stiffness) == units[SLOPE, i]:
             continue
         moved = 0.0
@@ -83,6 +78,9 @@ def sweep(rows: NDArray, units: NDArray, space: NDArray, sigma: float) -> None:
         change, units[SLOPE, i] = slope - units[SLOPE, i], slope
         for j in range(rows.shape[1]):
             space[G, j] += change * rows[i, j]
+        shrinkage += 2 * (abs(slope - change) - abs(slope))
+    if shrinkage > 0:  # the slopes have halved, so g's old rounding errors would loom large
+        combine(rows, units, space)
 
 
 @compiled
@@ -99,13 +97,18 @@ def _offset(units: NDArray, c: float, eps: float) -> tuple[float, float]:
 
 
 @compiled
-def solve(units: NDArray, space: NDArray, c: float, eps: float, sigma: float) -> tuple[float, float, float]:
-    """Set δ for the current slopes. Return σ, ‖δ‖ and a floor: errors in the node have δ̂·error ≥ floor."""
+def _solve(
+    units: NDArray, space: NDArray, c: float, eps: float, sigma: float, softness: float
+) -> tuple[float, float, float]:
+    """Set δ for the current slopes. Return σ, ‖δ‖ and a floor: errors in the node have δ·error ≥ floor·‖δ‖.
+
+    `softness` is how fast K falls as σ grows. It is 0 unless `relu_curvature` set the envelopes, which voids the floor.
+    """
     offset, noise = _offset(units, c, eps)
     # As σ grows, coordinates stop at the box. The progress is concave, so Newton's method from 0 soon ends.
-    time, stopped_before, aim = 0.0, -1, 0.0
+    time, stopped_before = 0.0, -1
     while True:
-        rate, progress, squares, stopped = 0.0, 0.0, 0.0, 0
+        rate, progress, squares, stopped = softness, -sigma * softness, 0.0, 0
         for j in range(space.shape[1]):
             g, up, down = space[G, j], space[HIGH, j], -space[LOW, j]
             room = up if g < 0 else down
@@ -115,16 +118,16 @@ def solve(units: NDArray, space: NDArray, c: float, eps: float, sigma: float) ->
             progress += abs(g) * moved
             squares += moved * moved
             stopped += stops
-        if rate == 0 and offset - noise > progress * (1 + 1e-12):
-            return sigma, 0.0, math.inf
-        if rate == 0 or offset <= 0 or stopped <= stopped_before:
+        if rate == 0 or offset <= progress or stopped <= stopped_before:
             break
         time, stopped_before = max(time, (offset - progress) / rate), stopped
-    if time > 0:
-        aim = _OVERSHOOT * (time + squares / (time * rate)) if rate > 0 else time
-        sigma = time + aim
-    elif rate > noise * noise / (eps * eps):
-        sigma = 0.3 * eps / math.sqrt(rate)  # nothing is excluded yet, so any σ of the right size will do
+    empty = rate == 0 and offset - noise > progress * (1 + 1e-12)
+    if softness > 0:
+        sigma = max(min(time, 4 * sigma), sigma / 2, 0.01 * eps)
+    elif time > 0:
+        sigma = time + (_OVERSHOOT * (time + squares / (time * rate)) if rate > 0 else time)
+    elif rate > 0:
+        sigma = min(sigma, 0.3 * eps / math.sqrt(rate))  # nothing is excluded yet, so any σ of the right size will do
     square, floor = 0.0, sigma * (offset - noise)
     for j in range(space.shape[1]):
         free = -sigma * space[G, j]
@@ -132,7 +135,7 @@ def solve(units: NDArray, space: NDArray, c: float, eps: float, sigma: float) ->
         square += delta * delta
         floor += (delta - free) * delta
     length = math.sqrt(square)
-    return sigma, length, floor / length if length > 0 else -math.inf
+    return sigma, length, math.inf if empty else floor / length if length > 0 else -math.inf
 
 
 @compiled
@@ -154,8 +157,8 @@ def cut(units: NDArray, eps: float, length: float, floor: float) -> bool:
 
 
 @compiled
-def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float) -> bool:
-    """One Newton step in σ and the slopes that hold their unit at a kink or bound, after `solve`.
+def _newton(rows: NDArray, units: NDArray, space: NDArray, sigma: float, softness: float) -> bool:
+    """One Newton step in σ and the slopes that hold their unit at a kink or bound, after `_solve`.
 
     Coordinate ascent crawls where those rows are nearly dependent. Return whether a slope ended the step early.
     """
@@ -163,7 +166,7 @@ def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float
     held, ends = np.empty(m, np.int64), np.empty((3, m))
     for i in range(m):
         slope, left, right = units[SLOPE, i], units[LEFT, i], units[RIGHT, i]
-        if slope != left and slope != right:
+        if slope < left or left < slope < right or slope > right:
             ends[0, count] = -math.inf if slope < left else right if slope > right else left
             ends[1, count] = left if slope < left else math.inf if slope > right else right
             ends[2, count] = units[LOWER, i] if slope < left else units[UPPER, i] if slope > right else 0.0
@@ -184,7 +187,7 @@ def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float
             entry, delta = rows[held[k], j] if k < count else scale * space[G, j], space[DELTA, j]
             normals[k, j] = entry if (space[LOW, j] < delta) & (delta < space[HIGH, j]) else 0.0
             moved += entry * delta
-        # `solve` has already put σ where it should be.
+        # `_solve` has already put σ where it should be.
         gradient[k] = rest = units[Z, held[k]] + moved - ends[2, k] if k < count else 0.0
         for other in range(k + 1):
             product = 0.0
@@ -196,7 +199,7 @@ def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float
                 factor[k, other] = product / factor[other, other]
                 rest -= factor[k, other] * step[other]
             else:
-                factor[k, k] = math.sqrt(max(product, 0.0) + _RIDGE)
+                factor[k, k] = math.sqrt(max(product, 0.0) + _RIDGE + (softness / square if k == count else 0.0))
         step[k] = rest / factor[k, k]
     for k in range(count, -1, -1):
         step[k] /= factor[k, k]
@@ -226,6 +229,25 @@ def newton(rows: NDArray, units: NDArray, space: NDArray, c: float, sigma: float
         share, stopper = share / 2, -1
     for k in range(count):
         slope = units[SLOPE, held[k]] + share * step[k] / (sigma + share * growth)
-        units[SLOPE, held[k]] = ends[int(step[k] > 0), k] if k == stopper else slope
+        units[SLOPE, held[k]] = ends[int(step[k] > 0), k] if k == stopper else min(max(slope, ends[0, k]), ends[1, k])
     combine(rows, units, space)
     return stopper >= 0
+
+
+@compiled
+def ascend(
+    rows: NDArray, units: NDArray, space: NDArray, c: float, eps: float, sigma: float, softness: float, newton: bool
+) -> tuple[float, float, float]:
+    """Improve the slopes by a sweep, and by `newton` steps if asked. Set δ and y. Return what `_solve` does."""
+    _sweep(rows, units, space, sigma)
+    while True:  # each step that ends early leaves one slope fewer to move
+        sigma, length, floor = _solve(units, space, c, eps, sigma, softness)
+        if not (newton and floor < eps):
+            break
+        newton = _newton(rows, units, space, sigma, softness if floor > 0 else math.inf)
+    for i in range(len(rows)):
+        moved = 0.0
+        for j in range(rows.shape[1]):
+            moved += rows[i, j] * space[DELTA, j]
+        units[Y, i] = units[Z, i] + moved
+    return sigma, length, floor

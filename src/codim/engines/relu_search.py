@@ -6,36 +6,17 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from codim.engines.relu_relaxation import (
-    BEST,
-    DELTA,
-    HIGH,
-    INTERCEPT,
-    LEFT,
-    LOW,
-    LOWER,
-    RIGHT,
-    SLOPE,
-    SPACE_FIELDS,
-    UNIT_FIELDS,
-    UPPER,
-    A,
-    G,
-    Y,
-    Z,
-    combine,
-    compiled,
-    cut,
-    locate,
-    newton,
-    relax,
-    solve,
-    sweep,
-)
+from codim.engines import relu_curvature as curvature
+from codim.engines import relu_relaxation as dual
+from codim.engines.relu_descent import descend, try_ray
+from codim.engines.relu_relaxation import BEST, CURVATURE, HIGH, LEAK, LOW, LOWER, ROUNDING, UPPER, A, Y, Z, compiled
 
 _GAP = 6e-7  # the search proves that no error is this share nearer than the best
-_HORIZON = 1e8  # how far to look, in multiples of the distance to the farthest kink
-_PATIENCE = 200  # rounds without progress, before a node that can't branch is left open
+_HORIZON = 1e8  # how far to look for a first error, in multiples of the distance to the farthest kink
+_PATIENCE = 100  # rounds without progress, before a node that can't branch is left open
+_FEWEST_CURVED, _MOST_CURVED = 4, 256  # undecided units between which curvature repays its cubic cost
+_MOST_WAITING = 256  # nodes; beyond them the search goes depth first, which bounds its memory
+_CAREFUL = np.True_  # a plain True would make Numba compile its callee a second time
 _LENGTH, _LEAST, _MOST = range(3)  # rows of `spans`: each row's length, and its range over the box
 
 
@@ -65,10 +46,10 @@ def _gather(
     for j in range(r):
         rows[0, j] = scale * rows[0, j] if space[LOW, j] < space[HIGH, j] else 0.0
         square += rows[0, j] ** 2
-    units, length = np.zeros((UNIT_FIELDS, m)), math.sqrt(square)
+    units, length = np.zeros((dual.UNIT_FIELDS, m)), math.sqrt(square)
     for j in range(r):
         rows[0, j] /= length if length > 0 else 1.0
-    units[A, 0], units[LOWER, 0], units[UPPER, 0] = length, -eps, eps
+    units[A, 0], units[LEAK, 0], units[LOWER, 0], units[UPPER, 0] = length, length, -eps, eps
     for k in range(1, m):
         i = kept[k]
         inverse = 1 / spans[_LENGTH, i]
@@ -83,83 +64,24 @@ def _gather(
 
 
 @compiled
-def _lead(units: NDArray, c: float, stretch: float) -> float:
-    """The true lead at stretch·δ."""
-    lead = c + units[A, 0] * stretch * units[Y, 0]
-    for k in range(units.shape[1] - 1):
-        z = units[Z, k + 1]
-        lead += units[A, k + 1] * max(z + stretch * (units[Y, k + 1] - z), 0.0)
-    return lead
-
-
-@compiled
-def _try_ray(units: NDArray, space: NDArray, c: float, length: float, limit: float) -> float:
-    """Look along δ for an error within `limit`. Keep it as the best and return its distance, or else inf."""
-    if not length > 0:
-        return math.inf
-    last = limit / length
-    for j in range(space.shape[1]):
-        delta = space[DELTA, j]
-        room = space[HIGH, j] if delta > 0 else space[LOW, j]
-        if abs(room) < last * abs(delta):
-            last = room / delta
-    far = min(1.0, last)
-    while _lead(units, c, far) > 0:
-        if far >= last:
-            return math.inf
-        far = min(4 * far, last)
-    near, ahead, behind, known = 0.0, _lead(units, c, 0.0), _lead(units, c, far), far
-    for turn in range(100):
-        share = ahead / (ahead - behind) if turn % 3 < 2 and ahead > 0 > behind else 0.5
-        middle = min(max(near + share * (far - near), near + 4e-9 * far), far - 4e-9 * far)
-        lead = _lead(units, c, middle)
-        near, ahead, far, behind = (middle, lead, far, behind) if lead > 0 else (near, ahead, middle, lead)
-        if far - near < 1e-8 * far:
-            break
-    past = min(far * (1 + 2e-8), known)  # clear of rounding
-    far = past if _lead(units, c, past) <= 0 else far
-    for j in range(space.shape[1]):
-        space[BEST, j] = far * space[DELTA, j]
-    return far * length
-
-
-@compiled
-def _descend(rows: NDArray, units: NDArray, space: NDArray, c: float, limit: float) -> tuple[float, float]:
-    """A local search from y, which replaces each concave term by its tangent and solves the convex rest.
-
-    Return the distance to a new best error within `limit` (or inf), and an estimate of this lead's radius.
-    """
-    for i in range(len(rows)):
-        units[LOWER, i], units[UPPER, i], units[INTERCEPT, i] = -1e300, 1e300, 0.0
-        units[SLOPE, i] = units[A, i] if units[Y, i] > 0 or i == 0 else 0.0
-    combine(rows, units, space)
-    sigma, found, length = limit, math.inf, math.inf
-    for turn in range(10):
-        for i in range(len(rows)):
-            a = units[A, i]
-            tangent = a if units[Y, i] > 0 or i == 0 else 0.0
-            units[LEFT, i], units[RIGHT, i] = (0.0, a) if a > 0 and i > 0 else (tangent, tangent)
-        if turn:
-            sweep(rows, units, space, sigma)
-        before = length
-        sigma, length, _ = solve(units, space, c, min(limit, length), sigma)
-        if not length > 0:
-            return found, math.inf
-        locate(rows, units, space)
-        found = min(found, _try_ray(units, space, c, length, min(limit, found)))
-        if abs(length - before) < 3e-3 * length:
-            break
-    return found, min(found, length)
-
-
-@compiled
-def _weakest(units: NDArray) -> int:
-    """The unit to branch on, or −1 if the relaxation is exact."""
-    chosen, most = -1, 0.0
+def _undecided(units: NDArray) -> int:
+    count = 0
     for i in range(units.shape[1]):
-        loss = -units[INTERCEPT, i]
-        if loss > most:
-            chosen, most = i, loss
+        count += curvature.undecided(units, i)
+    return count
+
+
+@compiled
+def _weakest(units: NDArray, curved: bool, sigma: float) -> int:
+    """The undecided unit that the relaxation serves worst."""
+    chosen, most = 0, 0.0
+    for i in range(units.shape[1]):
+        if curvature.undecided(units, i):
+            loss = -units[LOWER, i] * units[UPPER, i] / (units[UPPER, i] - units[LOWER, i])
+            if curved:
+                loss = 1e-3 * loss + math.sqrt(max(curvature.spread(units, i, units[CURVATURE, i], sigma), 0.0))
+            if -units[A, i] * loss >= most:
+                chosen, most = i, -units[A, i] * loss
     return chosen
 
 
@@ -167,67 +89,74 @@ def _weakest(units: NDArray) -> int:
 def _search(
     rows: NDArray, units: NDArray, space: NDArray, c: float, eps: float, upper: float, nodes: int
 ) -> tuple[float, float, int]:
-    """Search within `eps`, depth first. Return a lower end of at most `eps`, the upper end, and the nodes left."""
-    m = len(rows)
-    waiting, notes = np.empty((min(m, nodes) + 1, 3, m)), np.empty((min(m, nodes) + 1, 2))
-    relax(units)
-    for i in range(m):
-        units[SLOPE, i] = units[RIGHT, i] if units[Z, i] > 0 or i == 0 else units[LEFT, i]
-    depth, lower, proved, sigma = 0, eps, 0.0, eps
-    combine(rows, units, space)
-    while True:
-        nodes -= 1
-        unit, stalls, gap = -1, 0, math.inf
-        while unit < 0:
-            relax(units)
-            units[LEFT, 0] = units[RIGHT, 0] = units[A, 0]
-            for _ in range(2):
-                sweep(rows, units, space, sigma)
-                sigma, length, floor = solve(units, space, c, eps, sigma)
-            if stalls and 0 < floor < eps:
-                for _ in range(m):
-                    stopped = newton(rows, units, space, c, sigma)
-                    sigma, length, floor = solve(units, space, c, eps, sigma)
-                    if not (stopped and 0 < floor < eps):
-                        break
-            if floor >= eps:
+    """Search within `eps`. Return a lower end of at most `eps`, the upper end, and the nodes used.
+
+    The search plunges until a node closes, and then resumes at the node with the least proved.
+    """
+    for i in range(len(rows)):
+        units[dual.SLOPE, i] = units[A, i] if units[Z, i] > 0 else units[LEAK, i]
+    nobody, no_response = np.empty(0, np.int64), np.empty((0, 0))
+    waiting, lower, used, plunging = [(0.0, 10 * eps, units, nobody, no_response)], eps, 0, False
+    while waiting and used < nodes:
+        if not plunging and len(waiting) < _MOST_WAITING:
+            for k in range(len(waiting)):
+                if waiting[k][0] < waiting[-1][0]:
+                    waiting[k], waiting[-1] = waiting[-1], waiting[k]
+        proved, sigma, units, members, response = waiting.pop()
+        used, plunging, stalls, gap, count = used + 1, False, 0, math.inf, _undecided(units)
+        while proved < eps:
+            if len(members) and count < _FEWEST_CURVED:
+                members, response, stalls, gap = nobody, no_response, 0, math.inf
+            elif count < len(members):
+                members, response = curvature.retire(units, members, response)
+            dual.relax(units)
+            dual.combine(rows, units, space)
+            curved, length, floor, bound = len(members) > 0, 0.0, 0.0, 0.0
+            if curved:
+                # The barrier follows the gap that is left, or the bound itself while that is far from `eps`.
+                barrier = 2.4 * min(eps**2 - proved**2, 2 * proved**2 + 0.01 * eps**2) / count
+                curvature.share_curvature(units, members, response, sigma, barrier)
+            for turn in range(3 if curved else 1):
+                softness = curvature.touch(units, members, sigma)
+                newton = turn == 2 if curved else stalls > 0
+                sigma, length, floor = dual.ascend(rows, units, space, c, eps, sigma, softness, newton)
+            if curved:
+                bound = curvature.curved_bound(units, c, eps, sigma, length)
+                floor = math.copysign(math.sqrt(abs(bound)), bound)
+            if stalls > _PATIENCE or math.isnan(floor) or not math.isfinite(sigma * length):
+                lower = min(lower, proved)
                 break
             proved = max(proved, floor)
-            locate(rows, units, space)
-            upper = min(upper, _try_ray(units, space, c, length, min(upper, eps / (1 - _GAP))))
-            eps = min(eps, upper * (1 - _GAP))
-            if proved >= eps or cut(units, eps, length, floor):
+            if proved < eps:
+                upper = min(upper, try_ray(units, space, c, length, min(upper, eps / (1 - _GAP))))
+                eps = min(eps, upper * (1 - _GAP))
+            if proved >= eps or (
+                curvature.curved_cut(units, members, response, sigma, eps**2 - bound)
+                if curved
+                else dual.cut(units, eps, length, floor)
+            ):
                 break
-            before, gap = gap, eps - max(floor, -eps)
-            if not gap < 0.9 * before:
-                stalls += 1
-                gap = min(gap, before)
-                relax(units)
-                unit = _weakest(units) if stalls > STALLS else -1
-                if stalls > _PATIENCE:
-                    lower = min(lower, proved)
-                    break
-        if unit >= 0:
-            for field in range(3):
-                for i in range(m):
-                    waiting[depth, field, i] = units[field, i]
-            notes[depth, 0], notes[depth, 1] = proved, sigma
-            first, second = (LOWER, UPPER) if units[Y, unit] > 0 else (UPPER, LOWER)
-            units[first, unit] = waiting[depth, second, unit] = 0.0
-            depth += 1
-        if nodes <= 0 or depth == 0:
-            for level in range(depth):
-                lower = min(lower, notes[level, 0])
-            return min(lower, eps), upper, nodes
-        if unit < 0:
-            depth -= 1
-            for field in range(3):
-                for i in range(m):
-                    units[field, i] = waiting[depth, field, i]
-            proved, sigma = notes[depth, 0], notes[depth, 1]
-            combine(rows, units, space)
+            before, gap, count = gap, min(gap, eps - max(floor, -eps)), _undecided(units)
+            if gap < 0.85 * before:
+                continue
+            stalls += 1
+            if not curved and _FEWEST_CURVED <= count <= _MOST_CURVED:
+                members, response = curvature.enlist(rows, units, count)
+                stalls, gap = 0, math.inf
+            elif count and stalls >= (2 if curved else 1):
+                if used % 8 == 4:  # a nearer error shrinks every node, so look for one now and then
+                    upper = min(upper, descend(rows, units.copy(), space, c, eps / (1 - _GAP), _CAREFUL)[0])
+                    eps = min(eps, upper * (1 - _GAP))
+                unit, sibling, plunging = _weakest(units, curved, sigma), units.copy(), True
+                first, second = (LOWER, UPPER) if units[Y, unit] > 0 else (UPPER, LOWER)
+                units[first, unit] = sibling[second, unit] = 0.0
+                waiting.append((proved, sigma, sibling, members, response.copy()))
+                waiting.append((proved, sigma, units, members, response))
+                break
+    for k in range(len(waiting)):
+        lower = min(lower, waiting[k][0])
+    return min(lower, eps), upper, used
 
-STALLS = 0
 
 @compiled
 def _measure(basis: NDArray, space: NDArray, spans: NDArray) -> float:
@@ -247,19 +176,21 @@ def _measure(basis: NDArray, space: NDArray, spans: NDArray) -> float:
 
 
 @compiled
-def _extent(z: NDArray, spans: NDArray, weights: NDArray, c: float) -> tuple[float, float]:
-    """The lead's radius by its Lipschitz constant (inf if no unit can end it), and how far to look."""
-    lead, least, steepness, farthest = c, c, 0.0, 0.0
+def _extent(z: NDArray, spans: NDArray, weights: NDArray, c: float) -> tuple[float, float, float]:
+    """A first lower end, how far to look for an error, and what to add to a lead that rounding may have ended."""
+    lead, size, least, least_size, steepness, farthest = c, abs(c), c, abs(c), 0.0, 0.0
     for i in range(len(z)):
         if weights[i] != 0:
-            lead += weights[i] * max(z[i], 0.0)
-            least += weights[i] * max(z[i] + spans[_LEAST if weights[i] > 0 else _MOST, i], 0.0)
+            now = weights[i] * max(z[i], 0.0)
+            worst = weights[i] * max(z[i] + spans[_LEAST if weights[i] > 0 else _MOST, i], 0.0)
+            lead, size, least, least_size = lead + now, size + abs(now), least + worst, least_size + abs(worst)
             if spans[_LENGTH, i] > 0:
                 steepness += abs(weights[i]) * spans[_LENGTH, i]
                 farthest = max(farthest, abs(z[i]) / spans[_LENGTH, i])
-    if lead <= 0 or least > 0:
-        return math.inf if lead > 0 else 0.0, 0.0
-    return (1 - _GAP) * lead / steepness, _HORIZON * max(farthest, lead / steepness)
+    if steepness == 0 or least > ROUNDING * least_size:
+        return math.inf, math.inf, 0.0
+    lift = max(10 * ROUNDING * size - lead, 0.0)
+    return (1 - _GAP) * (lead + lift) / steepness, _HORIZON * max(farthest, (lead + lift) / steepness), lift
 
 
 @compiled
@@ -273,42 +204,42 @@ def _bracket(
     corner: float,
     upper: float,
     nodes: int,
-) -> tuple[float, float, int]:
-    """One point's bracket, over the leads with `weights` (rivals, h) and `c` (rivals,)."""
-    rivals = len(c)
+) -> float:
+    """One point's lower end, over the leads with `weights` (rivals, h) and `c` (rivals,)."""
+    rivals, lower = len(c), math.inf
     floors, horizons, guesses = np.empty(rivals), np.empty(rivals), np.empty(rivals)
     for k in range(rivals):
-        floors[k], horizon = _extent(z, spans, weights[k], c[k])
-        horizons[k], guesses[k] = min(horizon, corner * (1 + _GAP)), math.inf
-        if floors[k] == 0:
-            return 0.0, upper, nodes
-        limit = upper if upper < math.inf else horizons[k]
-        if floors[k] < limit:
-            rows, units, constant = _gather(basis, z, spans, weights[k], c[k], space, limit)
-            found, guesses[k] = _descend(rows, units, space, constant, limit)
-            upper = min(upper, found)
+        floors[k], horizon, lift = _extent(z, spans, weights[k], c[k])
+        horizons[k], guesses[k], c[k] = min(horizon, corner * (1 + _GAP)), math.inf, c[k] + lift
+        lower = 0.0 if lift > 0 else lower
+    for attempt in range(3):  # quickly, then carefully, then with every concave unit on
+        for k in range(rivals if attempt == 0 or upper == math.inf else 0):
+            limit = upper if upper < math.inf else horizons[k]
+            if floors[k] < limit:
+                rows, units, constant = _gather(basis, z, spans, weights[k], c[k], space, limit)
+                for i in range(len(rows) if attempt == 2 else 0):
+                    units[Y, i] = -units[A, i]
+                found, guesses[k] = descend(rows, units, space, constant, limit, attempt > 0)
+                upper = min(upper, found)
 
-    lower, spare = math.inf, nodes // 4
-    nodes -= spare
-    for _ in range(rivals):
+    reserve = nodes // (2 * rivals)  # so that one hard rival leaves the others something
+    for later in range(rivals - 1, -1, -1):
         k = -1
         for other in range(rivals):  # the likeliest first, since its error shrinks the others' searches
             if guesses[other] >= 0 and (k < 0 or guesses[other] < guesses[k]):
                 k = other
-        guesses[k] = -1.0
-        while True:
-            eps = upper * (1 - _GAP) if upper < math.inf else min(horizons[k], 4 * floors[k])
-            if floors[k] >= eps:
+        guesses[k], growth = -1.0, 2.0
+        while True:  # until an error is known, search ever larger balls
+            eps = upper * (1 - _GAP) if upper < math.inf else min(horizons[k], growth * floors[k])
+            if not floors[k] < eps:
                 break
             rows, units, constant = _gather(basis, z, spans, weights[k], c[k], space, eps / (1 - _GAP))
-            floor, upper, nodes = _search(rows, units, space, constant, eps, upper, max(nodes, 1))
-            floors[k] = max(floors[k], floor)
+            floor, upper, used = _search(rows, units, space, constant, eps, upper, max(nodes - later * reserve, 1))
+            floors[k], nodes, growth = max(floors[k], floor), nodes - used, 1.5 * growth
             if floor < eps:
                 break
-        if floors[k] > corner:
-            floors[k] = math.inf
-        lower = min(lower, floors[k])
-    return lower, upper, nodes + spare
+        lower = min(lower, floors[k] if floors[k] <= corner * (1 + _GAP / 2) else math.inf)
+    return lower
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -330,7 +261,7 @@ def nearest_errors(
     """
     (n, h), r = z.shape, basis.shape[1]
     lower, errors = np.empty(n), np.empty((n, r))
-    space, spans = np.empty((SPACE_FIELDS, r)), np.empty((3, h))
+    space, spans = np.empty((dual.SPACE_FIELDS, r)), np.empty((3, h))
     contrast, offsets, corner = np.empty((len(c) - 1, h)), np.empty(len(c) - 1), 0.0
     for point in range(n):
         if point < len(low):
@@ -344,8 +275,7 @@ def nearest_errors(
                 contrast[k, i] = weights[y[point], i] - weights[rival, i]
         for j in range(r):
             space[BEST, j] = math.nan
-        lower[point], _, left = _bracket(basis, z[point], spans, contrast, offsets, space, corner, known[point], nodes)
-        known[point] = nodes - left
+        lower[point] = _bracket(basis, z[point], spans, contrast, offsets, space, corner, known[point], nodes)
         for j in range(r):
             errors[point, j] = space[BEST, j]
     return lower, errors
