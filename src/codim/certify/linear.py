@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
-from codim.certify.halfspaces import halfspace_distance
+from codim.engines.halfspaces import halfspace_distance
 
 ROUNDING = 2.0**-49  # a float64 sum's error, as a share of the sum of its terms' sizes
 _MOST_VALUES = 2**20  # in the largest array of a block

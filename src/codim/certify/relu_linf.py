@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codim.certify.halfspaces import halfspace_distance
+from codim.engines.halfspaces import halfspace_distance
 from codim.certify.linear import box_around
 from codim.certify.linf_relaxation import Ball, Network, Point, Program, Ranges, Solution, never_reached
 from codim.certify.linf_witness import Witness
