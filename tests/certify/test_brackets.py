@@ -11,9 +11,8 @@ from torch import nn
 
 import codim
 from codim.analysis.curves import radius_curve
-from codim.certify import relu_bound
 from codim.certify.radius import Radius
-from codim.certify.relu_bound import certified_radius, margin_bounds, robust_loss
+from codim.certify.relu_bound import margin_bounds, robust_loss
 from codim.datasets.synthetic import spheres
 from codim.papers.geometry.checks.datasets import rotated_circles, staggered_planes
 from codim.papers.geometry.checks.guarantees import circles_cover
@@ -128,12 +127,3 @@ def test_zeroing_off_manifold_weights_before_training_is_zeroing_them_after():
         codim.train(model, data.x_train, data.y_train, codim.Recipe(epochs=5))
         weights.append(model[0].weight.detach())
     assert torch.equal(weights[0], weights[1] * (torch.arange(10) < 2))
-
-
-@pytest.mark.parametrize("norm", [2, math.inf])
-def test_the_certified_radius_is_where_the_first_rival_catches_up(norm, monkeypatch):
-    monkeypatch.setattr(relu_bound, "_MOST_VALUES", 200)
-    model, x, y = problem(0, 5)
-    radius = certified_radius(model, x, y, norm, torch.full_like(x[:, 0], 16))
-    assert (margin_bounds(model, x, y, radius, norm).amin(1) > 0).all()
-    assert (margin_bounds(model, x, y, radius + 2**-16, norm).amin(1) <= 0).all()

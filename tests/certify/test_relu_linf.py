@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from torch import nn
+from wong_kolter import certified_radius
 
 from codim.certify.linf_witness import Witness
-from codim.certify.relu_bound import certified_radius
 from codim.certify.relu_linf import linf_radii
 
 SEEDS = st.integers(0, 2**32)

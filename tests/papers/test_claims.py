@@ -113,9 +113,9 @@ def world(true):
             seed=range(3),
         ),
         "adversaries": pd.concat([curves(0, adversary="pgd").eval(f"accuracy = accuracy - {pick(0, 0.5)}"), certified]),
-        "certified": pd.concat(
+        "certified": exact(dataset=["circles", "planes"]),
+        "certified_mnist": pd.concat(
             [
-                exact(dataset=["circles", "planes"]),
                 images,
                 rows(lambda _: pick(0.9, 0.01), kind="exact", classifier="nearest_neighbor", **IMAGES),
             ]

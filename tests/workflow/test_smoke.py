@@ -45,14 +45,15 @@ def test_accuracy_tables(project, name):
     assert set(rows) >= ACCURACY_COLUMNS
     assert rows["accuracy"].between(0, 1).all()
     assert not rows.duplicated(["codim", "cover", "adversary", "attack", "classifier", "seed", "epsilon"]).any()
+    rows = rows[rows["kind"] != "exact"]
     made_for = rows["attack"].map({"neighbor": "nearest_neighbor"}).fillna("network")
     assert ((rows["kind"] == "transfer") == (rows["classifier"] != made_for)).all()
 
 
 def test_figure_10_attacks_the_network_and_spares_nearest_neighbours(project):
     rows, smoke = table(project, "fig10"), yaml.safe_load((ROOT / "config/smoke.yaml").read_text())
-    assert len(rows) == 2 * smoke["retrainings"] * len(smoke["evaluation"]["budgets"])
-    accuracy = rows.groupby(["classifier", "epsilon"])["accuracy"].mean()
+    assert len(rows) == 3 * smoke["retrainings"] * len(smoke["evaluation"]["budgets"])
+    accuracy = rows[rows["kind"] != "exact"].groupby(["classifier", "epsilon"])["accuracy"].mean()
     assert accuracy["network", 0.9] < accuracy["network", 0]
     assert (accuracy["nearest_neighbor"] == 1).all()
 
@@ -63,13 +64,21 @@ def test_angle_shares_sum_to_one(project):
     assert {10, 20} < set(rows["angle_high"])
 
 
-def test_certificates_lie_below_attacks(project):
-    rows = table(project, "certified")
-    curves = rows.pivot_table("accuracy", ["dataset", "epsilon"], ["classifier", "kind"])
-    network, neighbor = curves["network"].drop("mnist"), curves["nearest_neighbor"]
-    assert (network["certified"] <= network["worst_case"]).all()
-    assert (network["worst_case"] <= network["attack"]).all()
-    assert (neighbor["exact"] <= neighbor["transfer"]).all()
+@pytest.mark.parametrize("name", ["fig9", "fig10", "fig11", "fig15", "fig16"])
+def test_every_network_has_its_exact_curve_and_no_attack_falls_below_it(project, name):
+    rows = table(project, name).query("classifier == 'network'")
+    exact, attacked = (rows[rows["kind"] == kind] for kind in ("exact", "attack"))
+    both = attacked.merge(exact, "left", ["codim", "cover", "seed", "epsilon"], suffixes=("", "_exact"))
+    assert (both["accuracy_exact"] <= both["accuracy"]).all()
+    assert (both["accuracy_exact"] == both["accuracy"])[both["epsilon"] == 0].all()
+    assert not exact["n_unsolved"].any()
+
+
+@pytest.mark.parametrize("name", ["certified", "certified_mnist"])
+def test_nearest_neighbours_exact_curve_lies_below_its_transfer_curve(project, name):
+    rows = table(project, name).query("classifier == 'nearest_neighbor'")
+    curves = rows.pivot_table("accuracy", ["dataset", "epsilon"], "kind")
+    assert (curves["exact"] <= curves["transfer"]).all()
 
 
 def test_smoke_scale_gives_no_verdicts(project):

@@ -12,7 +12,9 @@ def radius_curve(radius: Radius, budgets: list[float], kind: str, **columns: Any
     """The share of points whose radius is beyond each budget. A tie is not.
 
     A `worst_case` curve takes the upper ends. Any other takes the lower, and so counts only what is proved.
+    `n_open` counts the points whose ends lie on both sides of the budget: with none, the share is exact.
     """
-    beyond = (radius.upper if kind == "worst_case" else radius.lower) > np.array(budgets)[:, None] * (1 + 1e-6)
-    shares = {"kind": kind, "accuracy": beyond.mean(1), "n_points": beyond.shape[1]}
+    proved, unfooled = (end > np.array(budgets)[:, None] * (1 + 1e-6) for end in (radius.lower, radius.upper))
+    shares = {"kind": kind, "accuracy": (unfooled if kind == "worst_case" else proved).mean(1)}
+    shares |= {"n_points": proved.shape[1], "n_open": (unfooled & ~proved & ~radius.exact).sum(1)}
     return pd.DataFrame({"epsilon": budgets, **columns, **shares})

@@ -59,9 +59,12 @@ class SmallestFound:
         for step in range(steps):
             leads, gradients = zip(*map(self._slope, point.split(batch), self.y.split(batch)), strict=True)
             lead, gradient = torch.cat(leads), torch.cat(gradients)
+            downhill = point - gradient.sign() * (1 + point.abs())
+            blocked = (self.allowed(downhill) == point) & (gradient != 0)  # these features stay where they are
+            gradient = gradient.where(~blocked, 0)
             ahead = lead + (gradient * (self.x - point)).sum(1)
             length = (ahead / torch.linalg.vector_norm(gradient, dual(self.norm), dim=1)).nan_to_num(0, 0, 0)
-            offset = -length[:, None] * steepest(gradient, self.norm)
+            offset = (point - self.x).where(blocked, -length[:, None] * steepest(gradient, self.norm))
             self.offer(self.x + 1.01 * offset)
             # Damped, or it hops between pieces.
             point = point.lerp(self.allowed(self.x + offset), 1 / math.sqrt(step + 1))

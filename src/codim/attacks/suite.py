@@ -69,9 +69,9 @@ class Suite:
         self._probe(others)
         self.found.linearize(self.batch)
         for _ in range(restarts):
-            rows = torch.where(self.found.distance.nan_to_num(posinf=0) > 0)[0]
-            self._attack(partial(self._climb, 15, None), rows, 0.98 * self.found.distance)
-            self.found.bisect()
+            if len(rows := torch.where(self.found.distance.nan_to_num(posinf=0) > 0)[0]):
+                self._attack(partial(self._climb, 15, None), rows, 0.98 * self.found.distance)
+                self.found.bisect()
 
     def _probe(self, others: Any) -> None:
         """Head for the points `others` (m, ...), by default the attacked ones."""

@@ -1,53 +1,70 @@
-"""Two-sided bounds on a shallow network's robustness radius."""
+"""Two-sided bounds on a robustness radius: a solver raises the lower end, and the suite of attacks lowers the upper."""
 
-import copy
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import ArrayLike
-from torch import nn
+from numpy.typing import NDArray
 
 from codim.attacks.suite import Suite
+from codim.certify.exact import solved
 from codim.certify.radius import Radius
-from codim.certify.relu_bound import certified_radius
 from codim.geometry.norms import NormLike
-from codim.geometry.threat import Threat
-from codim.models.classifier import Network, as_network
-
-_UNFOOLED_LIMIT = 1e3
+from codim.geometry.points import as_array
+from codim.geometry.threat import Bounds, Threat
+from codim.models.classifier import Classifier, Network, as_classifier, as_network
 
 
 def radius_bracket(
-    model: nn.Module,
-    x: ArrayLike,
-    y: ArrayLike,
+    classifier: Any,
+    x: Any,
+    y: Any,
     norm: NormLike = 2,
+    bounds: Bounds = None,
+    fixed: Any = None,
     *,
-    others: ArrayLike | None = None,
-    known: Iterable[ArrayLike] = (),
+    effort: float = 1.0,
+    others: Any = None,
+    known: Iterable[Any] = (),
     restarts: int = 3,
     seed: int = 0,
 ) -> Radius:
-    """Bracket each point's radius for a Linear, ReLU, Linear network, in float64.
+    """As `exact_radius`, for any torch model too. Where no solver applies, the lower end is 0.
 
-    The upper end is the best of a gradient-free probe toward `others` (by default the other points), a
+    Points that stay open are attacked: by a gradient-free probe toward `others` (by default the other points), a
     minimum-norm attack, PGD `restarts`, and the `known` adversarial examples, each shaped like `x`.
     """
-    network = Network(copy.deepcopy(as_network(model).model).double())
-    with network.evaluating():
-        points, labels = network.checked(x, y)
-        if not len(points):
-            return Radius.between(np.empty(0), np.empty(0), points.cpu().numpy())
-        suite = Suite(network, points, labels, Threat.around(points, norm), (), 1.0, seed)
+    classifier, x = as_classifier(classifier), as_array(x)
+    threat = Threat.around(x, norm, bounds, fixed)
+    if (found := solved(classifier, x, y, threat, effort)) is None:
+        as_network(classifier)  # the attacks need its gradients
+        found = Radius.between(np.zeros(len(x)), np.full(len(x), np.inf), np.full(x.shape, np.nan))
+    return attacked(found, classifier, x, y, threat, others, known, restarts, seed)
+
+
+def attacked(
+    found: Radius,
+    classifier: Classifier,
+    x: NDArray,
+    y: Any,
+    threat: Threat,
+    others: Any = None,
+    known: Iterable[Any] = (),
+    restarts: int = 3,
+    seed: int = 0,
+) -> Radius:
+    """`found`, with the open points' upper ends lowered where the suite finds a nearer error."""
+    if not (isinstance(classifier, Network) and len(rows := np.flatnonzero(~found.exact))):
+        return found
+    with classifier.evaluating():
+        points, labels = classifier.checked(x, y)
+        suite = Suite(classifier, points[rows], labels[rows], threat, (), 1.0, seed)
         for examples in known:
-            suite.found.offer(network.points(examples))
-        suite.without_budgets(others, restarts)
-    found = suite.found
-    # Looking beyond the upper end costs one bisection, and lets an unsound bound show itself.
-    limit = torch.where(found.distance.isinf(), _UNFOOLED_LIMIT, 2 * found.distance)
-    lower = certified_radius(network.model, points, labels, norm, limit)
-    if (lower > found.distance * (1 + 1e-9)).any():
-        raise RuntimeError("a certified radius exceeds the distance to a misclassified point")
-    ends = lower.minimum(found.distance), found.distance, found.witness
-    return Radius.between(*(part.cpu().numpy() for part in ends))
+            suite.found.offer(classifier.points(examples)[rows].flatten(1))
+        suite.without_budgets(x if others is None else others, restarts)
+    errors = as_array(suite.found.witness).astype(float)
+    distance = np.linalg.norm(errors - x[rows].reshape(errors.shape), threat.norm, axis=1)
+    distance[as_array(suite.found.distance) == 0] = 0
+    nearer, upper, witness = distance < found.upper[rows], found.upper.copy(), found.witness.copy()
+    upper[rows[nearer]], witness[rows[nearer]] = distance[nearer], errors[nearer].reshape(-1, *x.shape[1:])
+    return Radius.between(np.minimum(found.lower, upper), upper, witness)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codim.engines.halfspaces import halfspace_distance
 from codim.certify.linear import box_around
 from codim.certify.linf_relaxation import Ball, Network, Point, Program, Ranges, Solution, never_reached
 from codim.certify.linf_witness import Witness
+from codim.engines.halfspaces import halfspace_distance
 
 NODES = 1000
 _ENTRIES_A_NODE = 5000  # an LP costs one node, and one more for each so many entries of its matrix

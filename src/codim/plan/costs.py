@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 SECONDS_AN_IMAGE_PASS = 3e-4  # through Madry's network, forward or back
 SECONDS_A_NEIGHBOR_SEARCH = 1.5e-3  # among MNIST's 60,000 images
 SECONDS_AN_EXACT_RADIUS = 1.5e-2  # likewise
+SECONDS_A_NETWORK_RADIUS = 2e-3  # with 100 hidden units, on the hardest of the paper's networks
 SLOWDOWN_THROUGH_CLEVERHANS = 3
 PASSES_AN_UPDATE = 3  # forward, back, and to the weights
 

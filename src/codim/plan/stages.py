@@ -9,7 +9,7 @@ from typing import Any
 from codim.attacks.paths import falls_short
 from codim.config import Config
 from codim.plan.artifact import Artifact, Call, call
-from codim.plan.costs import SLOWDOWN_THROUGH_CLEVERHANS, Cost
+from codim.plan.costs import SECONDS_A_NETWORK_RADIUS, SLOWDOWN_THROUGH_CLEVERHANS, Cost
 from codim.plan.declaration import Declaration as Declaration
 
 # Every table has these, empty where they do not apply.
@@ -154,6 +154,13 @@ def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -
     label = f"{found.columns['attack']}-l{found.columns['norm']}-accuracy"
     others = NEAREST_NEIGHBOR if "nearest_neighbor" in options.get("classifiers", NEAREST_NEIGHBOR) else None
     return evaluation(subject or found.inputs["networks"], label, measure, {"examples": found}, classifiers=others)
+
+
+def exact_cost(trained: Artifact) -> Cost:
+    """A search's cost hardly depends on the input's dimension."""
+    points = trained.inputs["dataset"].hints["test_shape"][0] * len(trained.settings["seeds"])
+    units = trained.settings["architecture"]["with"].get("hidden_units", 100)
+    return Cost(seconds=points * SECONDS_A_NETWORK_RADIUS * max(1, units / 100) ** 2)
 
 
 def _passing(subject: Artifact, sample: int | None, passes: float) -> Cost:

@@ -110,6 +110,17 @@ class Synthetic:
     def accuracy(self, trained: Iterable[Artifact], attack: str = "bim") -> list[Artifact]:
         return [stages.accuracy(self.attacked(batch, attack)) for batch in trained]
 
+    def exact(self, trained: Iterable[Artifact], **columns: Any) -> list[Artifact]:
+        """Each network's exact L2 radius at every test point, and the curve that follows."""
+        measure = call("codim.jobs.network_radii:exact_network", norm="2", budgets=self.config.evaluation.budgets)
+        return [
+            stages.evaluation(batch, "exact", measure, cost=stages.exact_cost(batch), **columns) for batch in trained
+        ]
+
+    def exact_neighbors(self, data: Artifact) -> Artifact:
+        measure = call("codim.jobs.radii:exact_nearest_neighbor", norm="2", budgets=self.config.evaluation.budgets)
+        return stages.evaluation(data, "exact", measure, classifiers=stages.NEAREST_NEIGHBOR)
+
     def declaration(
         self,
         caption: str,

@@ -18,8 +18,7 @@ _NAMES = {
     "kind": {
         "attack": "network under attack",
         "transfer": "1-NN (transfer attack)",
-        "certified": "network (certified)",
-        "exact": "1-NN (exact)",
+        "exact": "exact",
     },
     "model": {"natural": "natural network", "robust": "robust network"},
     "norm": {"2": "L2", "inf": "L∞"},
@@ -94,10 +93,23 @@ def unhealthy_runs(table: pd.DataFrame, status: str) -> str:
 
 def stalled_note(table: pd.DataFrame) -> str:
     """A warning if an attack found no gradient at over 1% of the points of some mean; otherwise empty."""
-    if not {"n_stalled", "accuracy", "status"} <= set(table):
+    if not {"n_stalled", "accuracy", "status"} <= set(table) or "n_unsolved" in table:  # exact curves stand beside it
         return ""
     rows = table[table["status"] == "ok"]
     means = [rows[key] for key in (*setting_columns(table), "epsilon")]
     share = (rows["n_stalled"] / rows["n_points"]).groupby(means, dropna=False).mean().max()
     note = f"Attacks found no gradient at up to {share:.0%} of the points, so they may overstate robustness there."
     return note if share > 0.01 else ""
+
+
+def unsolved_note(table: pd.DataFrame) -> str:
+    """How many of the networks' radii the search left as brackets; empty if none."""
+    if "n_unsolved" not in table or not table["n_unsolved"].any():
+        return ""
+    rows = table.dropna(subset="n_unsolved")
+    once = rows[rows["epsilon"] == rows["epsilon"].min()]
+    most = (rows["n_open"] / rows["n_points"]).max()
+    return (
+        f"The search left {once['n_unsolved'].sum():,.0f} of {once['n_points'].sum():,.0f} radii open. They count at "
+        f"their proved lower ends, which lowers a network's curve by at most {most:.2%}."
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from codim.plots.labels import stalled_note, unhealthy_runs
+from codim.plots.labels import stalled_note, unhealthy_runs, unsolved_note
 from codim.plots.style import add_footnote, journal_style
 
 
@@ -19,7 +19,7 @@ def figure_files(
     with journal_style():
         all_diverged = "status" in table and (table["status"] == "diverged").all()
         figure = Figure(figsize=(7, 0.3)) if all_diverged else draw(table)
-        for note in filter(None, [*notes, stalled_note(table)]):
+        for note in filter(None, [*notes, stalled_note(table), unsolved_note(table)]):
             add_footnote(figure, note)
         for status in ("collapsed", "diverged"):
             if runs := unhealthy_runs(table, status):

@@ -88,7 +88,7 @@ class Findings:
             for share, count in zip(table["accuracy"], table["n_points"], strict=True)
         ]
         table[["low", "high"]] = intervals
-        return table.reindex(columns=[*_ACCURACY_COLUMNS, "n_points", "n_stalled", "n_failed", "status"])
+        return table.reindex(columns=[*_ACCURACY_COLUMNS, "n_points", "n_stalled", "n_failed", "status", "n_open"])
 
     @cached_property
     def angles(self) -> pd.DataFrame:
@@ -127,6 +127,7 @@ class Findings:
                 "nearest_neighbor_radius": self.exact["radius"],
                 # An L∞ perturbation changes nearly all columns alike.
                 "most_changed": np.where(change.any(1) & (self.options["norm"] == "2"), most_changed, ""),
+                "proved_distance": found["lower"],
             }
             tables.append(pd.DataFrame(table).sort_values("distance", kind="stable"))
         return pd.concat(tables)

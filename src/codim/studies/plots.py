@@ -24,9 +24,8 @@ def robust_accuracy(table: pd.DataFrame) -> Figure:
     figure, axes = panels(height=3)
     curves = table.dropna(subset="accuracy").assign(status="ok", seed=0).groupby("model", sort=False)
     for index, (model, rows) in enumerate(curves):
-        exact = model == "nearest_neighbor"
-        label = f"{_NAMES[model]} ({'exact' if exact else 'upper bound'})"
-        draw_curve(axes[0, 0], rows, index, 1, label=label, linestyle="--" if exact else "-")
+        label = f"{_NAMES[model]} ({'exact' if (rows['kind'] == 'exact').all() else 'upper bound'})"
+        draw_curve(axes[0, 0], rows, index, 1, label=label, linestyle="--" if model == "nearest_neighbor" else "-")
     finish_axes(axes[0, 0], table.dropna(subset="accuracy"), "")
     axes[0, 0].set_ylabel("Robust accuracy")
     shared_legend(figure)

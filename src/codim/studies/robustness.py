@@ -9,11 +9,14 @@ from torch import nn
 from codim.analysis.curves import radius_curve
 from codim.analysis.measurement import Measurement
 from codim.attacks.worst_case import worst_case
+from codim.certify.brackets import attacked
+from codim.certify.exact import solved
 from codim.certify.radius import Radius
 from codim.datasets.dataset import Dataset
 from codim.datasets.intake import Description
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
+from codim.geometry.threat import Threat
 from codim.jobs.accuracy import accuracy_under_attack
 from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.sweep import gradient_sweep
@@ -56,17 +59,25 @@ def given_worst_case(trial: Trial, *, norm: NormLike, budgets: list[float] | Non
 def _worst_case(trial: Trial, name: str, norm: NormLike, given: list[float] | None) -> Measurement:
     data, budgets = trial.dataset, choose_budgets(trial.dataset, norm, given)
     others = data.x_train[:: 1 + len(data.x_train) // _PROBED_ROWS]
-    found = worst_case(trial.classifiers[name], trial.x, trial.y, budgets, norm, bounds=data.bounds, others=others)
-    fooled, mistaken_for = np.isfinite(found.distance), np.full(len(trial.y), -1)
-    mistaken_for[fooled] = trial.classifiers[name].predict(found.witness[fooled])
-    whole, by_gradients = (
-        radius_curve(Radius.between(np.zeros_like(upper), upper, found.witness), budgets, "worst_case", norm=norm)
-        for upper in (found.distance, found.gradient_distance)
-    )
-    table = whole.assign(classifier="network", gradient_accuracy=by_gradients["accuracy"])
-    table["n_stalled"] = found.stalled.sum()
+    classifier, threat = trial.classifiers[name], Threat.around(trial.x, norm, data.bounds)
+    if found := solved(classifier, trial.x, trial.y, threat):
+        found, about_attacks = attacked(found, classifier, trial.x, trial.y, threat, others), {}
+    else:
+        worst = worst_case(classifier, trial.x, trial.y, budgets, norm, bounds=data.bounds, others=others)
+        found, by_gradients = (
+            Radius.between(np.zeros_like(upper), upper, worst.witness)
+            for upper in (worst.distance, worst.gradient_distance)
+        )
+        gradient_accuracy = radius_curve(by_gradients, budgets, "worst_case")["accuracy"]
+        about_attacks = {"gradient_accuracy": gradient_accuracy, "n_stalled": worst.stalled.sum()}
+    table = radius_curve(found, budgets, "worst_case", norm=norm, classifier="network").assign(**about_attacks)
+    if not about_attacks:
+        table["kind"] = np.where(table["n_open"], "worst_case", "exact")
+    fooled, mistaken_for = np.isfinite(found.upper), np.full(len(trial.y), -1)
+    mistaken_for[fooled] = classifier.predict(found.witness[fooled])
     witness = found.witness.reshape(len(fooled), -1)
-    return Measurement(table, {"distance": found.distance, "witness": witness, "mistaken_for": mistaken_for})
+    per_point = {"lower": found.lower, "distance": found.upper, "witness": witness, "mistaken_for": mistaken_for}
+    return Measurement(table, per_point)
 
 
 def figure_nine(trial: Trial, *, norm: NormLike, budgets: list[float] | None) -> Measurement:

@@ -60,12 +60,14 @@ def _robustness(findings: Findings) -> Iterator[str]:
         f"{clean[BASELINE]:.1%} right, and provably keeps {attacked[BASELINE]:.1%} under any change "
         f"of up to ε = {eps:g}."
     )
+    exact = table[table["epsilon"] == eps].set_index("model")["kind"] == "exact"
     for model in findings.attacked:
         gap = 100 * (attacked[model] - attacked[BASELINE])
-        standing = f"at least {-gap:.1f} points behind" if gap < 0 else f"at most {gap:.1f} points ahead of"
+        at_most, at_least, at_best = ("",) * 3 if exact[model] else ("at most ", "at least ", "at best ")
+        standing = f"{at_least}{-gap:.1f} points behind" if gap < 0 else f"{at_most}{gap:.1f} points ahead of"
         yield (
-            f"{_capital(NAMES[model])} gets {clean[model]:.1%} right, and keeps at most "
-            f"{attacked[model]:.1%} at ε = {eps:g}: {standing if gap else 'at best level with'} 1-NN."
+            f"{_capital(NAMES[model])} gets {clean[model]:.1%} right, and keeps {at_most or 'exactly '}"
+            f"{attacked[model]:.1%} at ε = {eps:g}: {standing if gap else f'{at_best}level with'} 1-NN."
         )
 
 

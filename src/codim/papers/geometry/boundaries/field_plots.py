@@ -39,7 +39,7 @@ def gradient_maps(table: pd.DataFrame) -> Figure:
 
 def attack_arrows(table: pd.DataFrame) -> Figure:
     """Arrows for the first retraining; titles give the mean progress of all healthy ones."""
-    table = table[table["status"] != "diverged"]
+    table = table.dropna(subset="progress")
     figure, axes = panels(2, 3, height=2.1, sharex=True, sharey=True)
     for ax, ((backend, attack), rows) in zip(axes.flat, table.groupby(["backend", "attack"], sort=False), strict=True):
         _draw_planes(ax)

@@ -17,6 +17,7 @@ def declare(config: Config) -> dict[str, Declaration]:
     path = config.evaluation.model_dump(include={"steps", "step_size"})
     paths = call("codim.papers.geometry.boundaries.fields:attack_paths", eps=1.0, **path)
     (first,) = study.networks(lines, "adam", adversary, retrainings=1)
+    trained = study.networks(lines, "adam", adversary)
     return {
         "fig18": study.declaration(
             "The direction and length of the loss's gradient around adversarially trained Planes in two "
@@ -32,7 +33,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             "Where PGD, FGSM and BIM take the test points of those networks, through cleverhans and with the "
             "sound step.",
             call("codim.papers.geometry.boundaries.field_plots:attack_arrows"),
-            [stages.evaluation(batch, "paths", paths) for batch in study.networks(lines, "adam", adversary)],
+            [stages.evaluation(batch, "paths", paths) for batch in trained] + study.exact(trained),
             f"{method} L2, ε = 1. Arrows: retraining 0. Progress is the distance moved toward the other plane, "
             f"over {config.retrainings} retrainings. The axes have different scales.",
             bands=False,
@@ -52,17 +53,19 @@ def _sections(study: Synthetic) -> Declaration:
         others = None if classifier == "network" else stages.NEAREST_NEIGHBOR
         return stages.evaluation(subject, "sections", measure, classifiers=others, **columns)
 
-    networks = [
-        sections(batch, "network", epochs=epochs)
+    trained = [
+        (batch, epochs)
         for optimizer in ("sgd", "adam")
         for epochs in sorted({math.ceil(longest / 10), longest})
         for batch in study.networks(circles, optimizer, epochs=epochs)
     ]
+    networks = [sections(batch, "network", epochs=epochs) for batch, epochs in trained]
+    exact = [made for batch, epochs in trained for made in study.exact([batch], epochs=epochs)]
     return study.declaration(
         "Cross-sections of the decision boundaries around Circles in three dimensions, for SGD and Adam early "
         "and late in training, and for 1-NN.",
         call("codim.papers.geometry.boundaries.section_plots:section_grid", **window),
-        [*networks, sections(circles, "nearest_neighbor")],
+        [*networks, sections(circles, "nearest_neighbor"), *exact],
         f"The training circles lie in z = 0. Each network panel averages {study.config.retrainings} retrainings.",
         bands=False,
         explained=["epochs"],

@@ -13,7 +13,7 @@ from codim.plots.style import CLASS_COLOURS, panels
 
 def section_grid(table: pd.DataFrame, *, half_side: float, pixels: int) -> Figure:
     """A row for each classifier and a column for each height. The training circles are drawn in."""
-    table = table[table["status"] != "diverged"]
+    table = table.dropna(subset="z")
     classifiers, heights = (table.groupby(["optimizer", "epochs"], sort=False, dropna=False), table["z"].unique())
     figure, axes = panels(classifiers.ngroups, len(heights), height=1.1, sharex=True, sharey=True)
     colours = LinearSegmentedColormap.from_list("classes", [CLASS_COLOURS[1], "white", CLASS_COLOURS[0]])

@@ -13,20 +13,21 @@ from codim.plots.style import GREY, panels
 
 
 def control_panels(table: pd.DataFrame) -> Figure:
-    """Circles under BIM for each optimiser and variant; then staggered Planes, and the angles."""
+    """Circles for each optimiser and variant; then staggered Planes, and the angles."""
     table = table[table["status"] != "diverged"]
     codims, curves = sorted(table["codim"].unique()), table.dropna(subset="accuracy")
-    circles = curves[(curves["dataset"] == "circles") & (curves["attack"] == "bim")]
+    circles = curves[curves["dataset"] == "circles"].replace({"variant": {"": "baseline"}})
     figure, axes = panels(3, 5, height=1.95, sharey=True)
     for row, (optimizer, trained) in zip(axes, circles.groupby("optimizer", sort=False), strict=False):
         for ax, (variant, rows) in zip(row, trained.groupby("variant", sort=False), strict=False):
             _draw_codims(ax, rows, codims, f"{name_of('optimizer', optimizer)},\n{name_of('variant', variant)}")
-    for ax, (kind, rows) in zip(
-        axes[2], curves[curves["dataset"] == "planes"].groupby("kind", sort=False), strict=False
+    for ax, (classifier, rows) in zip(
+        axes[2], curves[curves["dataset"] == "planes"].groupby("classifier", sort=False), strict=False
     ):
-        _draw_codims(ax, rows, codims, f"Staggered Planes,\n{name_of('kind', kind)}")
+        _draw_codims(ax, rows, codims, f"Staggered Planes,\n{name_of('classifier', classifier)}")
     for ax, degrees in zip(axes[2, 3:], (10, 20), strict=True):
         _draw_angles(ax, table[table["status"] == "ok"].dropna(subset="share"), degrees)
+    axes[2, 2].remove()
     for ax in axes.flat:
         ax.title.set_size(7)
     shared_legend(figure, collapsed=(table["status"] == "collapsed").any(), columns=4)

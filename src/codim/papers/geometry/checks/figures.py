@@ -1,8 +1,5 @@
 """Experiments that go beyond the paper, to test its conclusions: certificates, other adversaries, controls."""
 
-from dataclasses import replace
-from typing import Any
-
 from codim.config import Config
 from codim.papers.geometry.circles.figures import angles, manifold_of
 from codim.papers.geometry.mnist.figures import MnistStudy
@@ -19,7 +16,8 @@ WEIGHT_DECAY = 0.01  # over SGD's schedule, this shrinks an untrained weight six
 def declare(config: Config) -> dict[str, Declaration]:
     study = Synthetic(config)
     return {
-        "certified": _certified(study, MnistStudy(config)),
+        "certified": _certified(study),
+        "certified_mnist": _certified_mnist(MnistStudy(config)),
         "adversaries": _adversaries(study),
         "controls": _controls(study),
     }
@@ -31,73 +29,57 @@ def _exact(study: Synthetic, data: Artifact) -> Artifact:
     return stages.evaluation(data, "exact", measure, classifiers=stages.NEAREST_NEIGHBOR)
 
 
-def _certified(study: Synthetic, images: MnistStudy) -> Declaration:
-    config, mnist = study.config, images.mnist
+def _certified(study: Synthetic) -> Declaration:
     trained = study.on_circles("adam") + study.on_planes("adam")
-    brackets = call(
-        "codim.papers.geometry.checks.brackets:network_brackets", **config.evaluation.model_dump(exclude={"backend"})
-    )
-    exact = call("codim.jobs.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
-    exact_cost = images.search_cost(mnist.test_images, SECONDS_AN_EXACT_RADIUS)
-    synthetic = study.declaration(
-        "The exact robustness of 1-NN beside its accuracy on the networks' adversarial examples, with the "
-        "networks' own robustness bracketed between a certificate and the best attack.",
+    datasets = [make(codim) for make in (study.circles, study.planes) for codim in study.config.codimensions]
+    return study.declaration(
+        "The exact robustness of the networks and of 1-NN on Circles and Planes, beside 1-NN's accuracy on the "
+        "networks' adversarial examples.",
         call("codim.papers.geometry.checks.certified_plot:certified_panels"),
-        [
-            *study.accuracy(trained),
-            *(stages.evaluation(batch, "brackets", brackets) for batch in trained),
-            *(_exact(study, make(codim)) for make in (study.circles, study.planes) for codim in config.codimensions),
-            *images.iterative_attacks(),
-            stages.evaluation(
-                images.data,
-                "exact-linf",
-                exact,
-                sample=mnist.test_images,
-                cost=exact_cost,
-                classifiers=stages.NEAREST_NEIGHBOR,
-            ),
-        ],
-        "The networks of Figures 9, 10 and 13. A point whose radius equals the budget counts as fooled.",
+        [*study.accuracy(trained), *study.exact(trained), *(_exact(study, data) for data in datasets)],
+        "The networks of Figures 9 and 10. A point whose radius equals the budget counts as fooled.",
     )
-    notes = images.notes(
-        "Theorem 3 does not apply on MNIST, where 1-NN measures in L2 and the attack in L∞.", mnist.test_images
-    )
-    return replace(
-        synthetic, notes=[*synthetic.notes, *notes], scale="smoke" if synthetic.scale == "smoke" else images.scale
+
+
+def _certified_mnist(images: MnistStudy) -> Declaration:
+    mnist = images.mnist
+    exact = call("codim.jobs.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
+    cost, others = images.search_cost(mnist.test_images, SECONDS_AN_EXACT_RADIUS), stages.NEAREST_NEIGHBOR
+    radii = stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=cost, classifiers=others)
+    return Declaration(
+        "Figure 13 beside the exact robustness of 1-NN.",
+        call("codim.papers.geometry.checks.certified_plot:mnist_panels"),
+        [*images.iterative_attacks(), radii],
+        notes=images.notes("Theorem 3 does not apply: 1-NN measures in L2, and the attack in L∞.", mnist.test_images),
+        scale=images.scale,
     )
 
 
 def _adversaries(study: Synthetic) -> Declaration:
     trained = [batch for rule in ("cleverhans", "sign", "pgd") for batch in study.on_planes("adam", adversary=rule)]
-    certify = call(
-        "codim.papers.geometry.checks.brackets:network_certificates", budgets=study.config.evaluation.budgets
-    )
     return study.declaration(
-        "Figure 10 under each of three L2 training adversaries, with the networks' certified accuracy.",
-        call("codim.plots.accuracy:accuracy_panels", by=["kind", "adversary"], columns=3),
-        study.accuracy(trained) + [stages.evaluation(batch, "certified", certify) for batch in trained],
-        "Planes, Adam, attacked by BIM. “cleverhans” shortens its step where the gradient is tiny, “sign” steps "
+        "The exact robust accuracy of Figure 10's networks under each of three L2 training adversaries.",
+        call("codim.plots.accuracy:accuracy_panels", by=["adversary"]),
+        study.exact(trained),
+        "Planes, Adam, exact robust accuracy. “cleverhans” shortens its step where the gradient is tiny, “sign” steps "
         "by the gradient's sign, and “pgd” always takes the whole normalised step.",
     )
 
 
 def _controls(study: Synthetic) -> Declaration:
     config = study.config
-    attacks = {"attacks": ["fgsm", "bim"], "norm": "2", **config.evaluation.model_dump()}
-    measure = call("codim.papers.geometry.checks.measures:network_under_attacks", **attacks)
-    described: dict[str, Any] = {"norm": "2", "backend": config.evaluation.backend}
     evaluations = [
-        stages.evaluation(batch, "attacked", measure, variant=variant, **described)
+        made
         for optimizer in ("adam", "sgd")
         for variant in ("baseline", "zeroed", "small_init", "weight_decay", "rotated")
         for codim in config.codimensions
-        for batch in _varied(study, variant, optimizer, codim)
+        for made in study.exact(_varied(study, variant, optimizer, codim))
     ]
     for codim in config.codimensions:
         make = call("codim.papers.geometry.checks.datasets:staggered_planes", codim=codim, cover=config.planes.cover)
         staggered = _variant(study.planes(codim), "staggered", make)
-        evaluations += study.accuracy(study.networks(staggered, "adam", config.training.adversary))
-        evaluations.append(_exact(study, staggered))
+        evaluations += study.exact(study.networks(staggered, "adam", config.training.adversary))
+        evaluations.append(study.exact_neighbors(staggered))
         circles = study.circles(codim)
         chance = call("codim.papers.geometry.circles.angles:random_angles", manifold=manifold_of(circles))
         evaluations.append(stages.evaluation(circles, "random-angles", chance, variant="random_directions"))
@@ -106,7 +88,7 @@ def _controls(study: Synthetic) -> Declaration:
         "10 with staggered grids, and Figure 12 against random directions.",
         call("codim.papers.geometry.checks.control_plot:control_panels"),
         [*evaluations, *angles(study)],
-        f"Top rows: Circles under L2 BIM; the CSV has FGSM too. Smaller start: first-layer weights × "
+        f"All curves are exact L2 robust accuracy. Top rows: Circles. Smaller start: first-layer weights × "
         f"{SMALL_INITIALIZATION}. Weight decay: {WEIGHT_DECAY}.",
         explained=["weight_decay", "architecture"],
     )

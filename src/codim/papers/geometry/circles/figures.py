@@ -25,9 +25,9 @@ def _natural(study: Synthetic, optimizer: str, name: str) -> Declaration:
     trained = study.on_circles(optimizer)
     return study.declaration(
         f"Accuracy under L2 FGSM and BIM of networks trained naturally on Circles with {name}, by "
-        "codimension, and of 1-NN on the same points.",
+        "codimension, beside their exact robust accuracy, and of 1-NN on the same points.",
         call("codim.plots.accuracy:accuracy_panels", by=["attack", "classifier"], columns=2),
-        study.accuracy(trained, "fgsm") + study.accuracy(trained, "bim"),
+        study.accuracy(trained, "fgsm") + study.accuracy(trained, "bim") + study.exact(trained),
         f"Circles, {name}, natural training.",
     )
 

@@ -111,13 +111,13 @@ CLAIMS = [
     check(
         "mnist-nn-comparable-exact",
         "Against the worst attack, is 1-NN about as robust on MNIST as the robust network up to ε = 0.3?",
-        "1-NN's exact robust accuracy less the network's under BIM", near(0, 0.1), ("certified",),
+        "1-NN's exact robust accuracy less the network's under BIM", near(0, 0.1), ("certified_mnist",),
         partial(_lead, budgets=(0.1, 0.2, 0.3), kind="exact", model="robust", attack="bim"),
         "BIM only bounds the network from above. The paper compares the two on examples made for the network.",
     ),
     check(
         "mnist-nn-better-exact", "Against the worst attack, does 1-NN stay robust on MNIST beyond ε = 0.3?",
-        "1-NN's exact robust accuracy at ε = 0.4", above(0.2), ("certified",),
+        "1-NN's exact robust accuracy at ε = 0.4", above(0.2), ("certified_mnist",),
         partial(_accuracy, eps=0.4, dataset="mnist", kind="exact"),
     ),
 ]

@@ -10,12 +10,14 @@ _CURVES = "codim.plots.accuracy:accuracy_panels"
 
 def declare(config: Config) -> dict[str, Declaration]:
     study = Synthetic(config)
+    trained = [batch for cover in config.planes.covers for batch in study.on_planes("adam", cover)]
+    sparsest = [study.planes(codim, max(config.planes.covers)) for codim in config.codimensions]
     return {
         "fig10": _adversarial(study, "adam", "Adam"),
         "fig11": study.declaration(
-            "Adversarial training on Planes as the training grid gets denser.",
+            "Adversarial training on Planes as the training grid gets denser, under BIM and exactly.",
             call(_CURVES, by=["cover"], classifier="network"),
-            [table for cover in config.planes.covers for table in study.accuracy(study.on_planes("adam", cover))],
+            [*study.accuracy(trained), *study.exact(trained), *map(study.exact_neighbors, sparsest)],
             _method(config, "Adam"),
             compares_covers=True,
         ),
@@ -24,11 +26,12 @@ def declare(config: Config) -> dict[str, Declaration]:
 
 
 def _adversarial(study: Synthetic, optimizer: str, name: str) -> Declaration:
+    trained = study.on_planes(optimizer)
     return study.declaration(
         f"Accuracy under L2 BIM of networks trained adversarially on Planes with {name}, by codimension, "
-        "and of 1-NN on the same points.",
+        "beside their exact robust accuracy, and of 1-NN on the same points.",
         call(_CURVES),
-        study.accuracy(study.on_planes(optimizer)),
+        study.accuracy(trained) + study.exact(trained),
         _method(study.config, name),
     )
 

@@ -55,7 +55,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         notes=[
             f"Radii 1 and 3, {chosen.samples:,} points a sphere, {chosen.hidden_units} hidden units, {chosen.epochs} "
             f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from "
-            "the inner sphere, are the smallest that attacks found. "
+            "the inner sphere, are exact. "
             f"Means of {chosen.retrainings} retrainings, with 95% intervals.",
             changes_note(changed(config, Config(), "tradeoff"), "the defaults"),
         ],

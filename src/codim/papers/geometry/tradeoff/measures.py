@@ -6,7 +6,7 @@ import torch
 
 from codim.analysis.curves import radius_curve
 from codim.analysis.measurement import Measurement
-from codim.certify.brackets import radius_bracket
+from codim.certify.exact import exact_radius
 from codim.certify.radius import Radius
 from codim.certify.relu_bound import margin_bounds
 from codim.geometry.linf_axis import distance_to_linf_axis
@@ -24,15 +24,16 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
     starts = {"poles": np.concatenate([identity, -identity]), "random": trial.x[trial.y == 0][:_RANDOM_POINTS]}
     with torch.no_grad():
         bounds = margin_bounds(trial.model, *trial.classifiers["network"].checked(trial.x, trial.y), trained_eps, "inf")
-    outer, curves = trial.x[trial.y == 1], []
+    curves = []
     per_point: dict[str, np.ndarray] = {}
     for points, x in starts.items():
-        found = radius_bracket(trial.model, x, np.zeros(len(x), int), others=outer, seed=trial.seed)
+        found = exact_radius(trial.classifiers["network"], x, np.zeros(len(x), int))
         per_point |= {f"{points}_lower": found.lower, f"{points}_upper": found.upper}
         to_axis = distance_to_linf_axis(x)
         axis = Radius.between(to_axis, to_axis, x * np.nan)
-        for classifier, kind, radius in (("network", "worst_case", found), ("linf_axis", "exact", axis)):
-            summary = {"median_radius": np.median(radius.upper), "least_radius": radius.upper.min()}
-            curves.append(radius_curve(radius, budgets, kind, points=points, classifier=classifier, **summary))
+        for classifier, radius in (("network", found), ("linf_axis", axis)):
+            summary = {"median_radius": np.median(radius.lower), "least_radius": radius.lower.min()}
+            summary["n_unsolved"] = (~radius.exact).sum()
+            curves.append(radius_curve(radius, budgets, "exact", points=points, classifier=classifier, **summary))
     certified = float((bounds.amin(1) > 0).float().mean())
     return Measurement(pd.concat(curves).assign(norm="2", certified_linf=certified), per_point)

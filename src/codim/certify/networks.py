@@ -1,0 +1,114 @@
+"""The radii of a linear model, or of a network with one hidden ReLU layer, with witnesses that it gets wrong itself."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from codim.certify.radius import Radius
+from codim.geometry.points import as_array
+from codim.geometry.threat import Threat
+from codim.models.classifier import Network
+from codim.models.logits import check_labels, lead_of
+from codim.models.structure import structure_of, with_two_logits
+
+_PUSHES = 24
+_MOST_VALUES = 2**22  # of a block's points
+
+Weights = list[NDArray]  # w and b, or w1, b1, w2 and b2, in float64
+
+
+def network_radius(network: Network, x: NDArray, y: NDArray, threat: Threat, effort: float = 1.0) -> Radius | None:
+    """For checked points `x` (n, ...) and labels `y` (n,). None if the network is of another kind."""
+    if not effort >= 0:
+        raise ValueError(f"effort must be at least 0, not {effort}")
+    if not len(x):
+        return Radius.between(np.empty(0), np.empty(0), x.astype(float))
+    if (weights := _weights(network, x)) is None:
+        return None
+    check_labels(torch.tensor(y), len(weights[-1]))
+    size = 1 + _MOST_VALUES // x[0].size
+    blocks = [
+        _solve(network, weights, x[at : at + size], y[at : at + size], threat, effort) for at in range(0, len(x), size)
+    ]
+    lower, upper, witness = map(np.concatenate, zip(*blocks, strict=True))
+    return Radius.between(lower, upper, witness.reshape(x.shape))
+
+
+def _weights(network: Network, x: NDArray) -> Weights | None:
+    structure = network.structure(x)
+    if structure.kind not in ("linear", "shallow"):
+        from codim.models.tracing import as_plain_network  # torch.export takes seconds to import
+
+        if sum(layer.activation is not None for layer in structure.dense) > 1:
+            return None
+        with network.evaluating():
+            if (plain := as_plain_network(network.model, network.points(x[:8]))) is None:
+                return None
+        structure = structure_of(plain, x.shape[1:])
+    arrays = []
+    for linear, _ in structure.dense:
+        weight = as_array(linear.weight).astype(float)
+        arrays += [weight, np.zeros(len(weight)) if linear.bias is None else as_array(linear.bias).astype(float)]
+    return [*arrays[:-2], *map(with_two_logits, arrays[-2:])]
+
+
+def _solve(
+    network: Network, weights: Weights, x: NDArray, y: NDArray, threat: Threat, effort: float
+) -> tuple[NDArray, NDArray, NDArray]:
+    wrong, rows = network.predict(x) != y, x.reshape(len(x), -1).astype(float)  # refuses weights that are not finite
+    box = (None, None) if threat.bounds is None and threat.fixed is None else threat.box(rows)
+    if len(weights) == 2:
+        from codim.certify.linear import linear_radii
+
+        lower, upper, witness = linear_radii(weights[0], weights[1], rows, y, threat.norm, *box)
+    else:
+        if threat.norm == 2:
+            from codim.certify.relu_l2 import NODES
+            from codim.certify.relu_l2 import l2_radii as radii
+        else:
+            from codim.certify.relu_linf import NODES
+            from codim.certify.relu_linf import linf_radii as radii
+        w1, b1, w2, b2 = weights
+        lower, upper, witness = radii(w1, b1, w2, b2, rows, y, *box, nodes=round(effort * NODES))
+    lower[wrong], upper[wrong], witness[wrong] = 0, 0, rows[wrong]
+    precision = torch.finfo(network.points(x[:1]).dtype).eps
+    pending = np.flatnonzero(np.isfinite(upper) & ~wrong)
+    for push in range(_PUSHES):
+        # The solver's witness is wrong by a hair in float64, which the model's own rounding could undo.
+        limits = (-np.inf, np.inf) if box[0] is None else (side[pending] for side in box)
+        witness[pending], past = _pushed(weights, witness[pending], y[pending], precision * 1.5**push, threat, *limits)
+        past[past] = network.predict(witness[pending[past]].reshape(-1, *x.shape[1:])) != y[pending[past]]
+        if not len(pending := pending[~past]):
+            break
+    upper[pending], witness[pending] = np.inf, np.nan
+    # In 16 bits, or at a tie, the witness is too far beyond the solver's end to stand for it.
+    far = np.isfinite(upper) & ((upper == 0) | (precision > 1e-6))
+    upper[far] = np.linalg.norm(witness[far] - rows[far], threat.norm, axis=1)
+    return lower, upper, witness
+
+
+def _pushed(
+    weights: Weights, points: NDArray, y: NDArray, precision: float, threat: Threat, low: NDArray, high: NDArray
+) -> tuple[NDArray, NDArray]:
+    """One Newton step to where the true class trails by what rounding could change, and which points then do."""
+    *first, w, b = weights
+    hidden, sizes, rows = _hidden(first, points), np.abs(points), np.arange(len(y))
+    logits = hidden @ w.T + b
+    lead, logits[rows, y] = logits[rows, y], -np.inf
+    rival = logits.argmax(1)
+    slope, magnitudes = w[y] - w[rival], np.abs(w[y]) + np.abs(w[rival])
+    if first:
+        slope, sizes = (slope * (hidden > 0)) @ first[0], (sizes @ np.abs(first[0]).T + np.abs(first[1])) * (hidden > 0)
+    margin = precision * ((magnitudes * sizes).sum(1) + np.abs(b[y]) + np.abs(b[rival]) + np.abs(slope).max(1) * 1e-6)
+    slope *= np.where(slope > 0, points > low, points < high)
+    direction = slope if threat.norm == 2 else np.sign(slope)
+    gain, needed = (slope * direction).sum(1), (lead - logits[rows, rival] + 2 * margin).clip(0)
+    moved = (points - np.divide(needed, gain, out=np.zeros_like(gain), where=gain > 0)[:, None] * direction).clip(
+        low, high
+    )
+    leads = lead_of(torch.from_numpy(_hidden(first, moved) @ w.T + b), torch.from_numpy(y)).numpy()
+    return moved, (leads <= -margin) | (gain == 0)
+
+
+def _hidden(first: Weights, points: NDArray) -> NDArray:
+    return np.maximum(points @ first[0].T + first[1], 0) if first else points
