@@ -8,7 +8,8 @@ from neighbors import flat_mnist, peak_gigabytes, timed
 from numpy.typing import NDArray
 
 from codim.blocks import thread_count
-from codim.certify.exact import ExactRadius, exact_radius
+from codim.certify.exact import exact_radius
+from codim.certify.radius import Radius
 from codim.geometry.norms import NormLike
 from codim.models.nearest_neighbor import NearestNeighbor
 
@@ -23,7 +24,7 @@ def chunked_numpy(points: NDArray, labels: NDArray, x: NDArray) -> NDArray:
     return labels[np.concatenate(nearest)]
 
 
-def certify(points: NDArray, labels: NDArray, x: NDArray, y: NDArray, norm: NormLike) -> ExactRadius:
+def certify(points: NDArray, labels: NDArray, x: NDArray, y: NDArray, norm: NormLike) -> Radius:
     return exact_radius(NearestNeighbor(points, labels), x, y, norm, None if norm == 2 else (0, 1))
 
 

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "workflow"))
 
 from codim.config import Config
 from codim.plan.artifact import Artifact, Published
-from codim.plan.catalogue import Catalogue
+from codim.targets import catalogue_of
 
 GROUPS = {  # each counts only the jobs that those above it do not need
     "8 to 12, 15 and 16": r"fig(8|9|10|11|12|15|16)",
@@ -18,7 +18,7 @@ GROUPS = {  # each counts only the jobs that those above it do not need
     "`adversaries`": "adversaries",
     "`controls`": "controls",
     "Adversarial Spheres": "spheres_.*",
-    "MNIST": "fig1[347]|projection_attack|mnist_baselines",
+    "MNIST": "fig1[347]|projection_attack|mnist_baselines|certified_mnist",
     "`certified`, the claims and the report": ".*",
 }
 
@@ -44,7 +44,7 @@ def summary(jobs: pd.DataFrame, by: str) -> str:
 
 
 if __name__ == "__main__":
-    catalogue, place = Catalogue(Config()), Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    catalogue, place = catalogue_of(Config()), Path(sys.argv[1] if len(sys.argv) > 1 else ".")
     roots = {**catalogue.figures, "report": catalogue.page}
     rows = [
         {"figures": group, "figure": name, **measured(place, made)}

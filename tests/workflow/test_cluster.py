@@ -4,12 +4,15 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from project import TINY, Project
+import yaml
+from project import ROOT, TINY, Project
 
 pytestmark = pytest.mark.slow
 
@@ -19,14 +22,16 @@ def tables(project):
 
 
 @pytest.mark.skipif(not shutil.which("sbatch"), reason="needs SLURM")
-def test_the_smoke_dag_on_slurm(tmp_path, tiny_mnist):
+@pytest.mark.xdist_group("smoke")
+def test_the_smoke_dag_on_slurm(tmp_path, smoke_config, smoke_project):
     """The compute nodes must see pytest's temporary folder: set `--basetemp` on a real cluster."""
-    config = {"mnist": {"folder": str(tiny_mnist[0]), "checksums": tiny_mnist[1], "mirrors": []}, "device": "cpu"}
     labels = np.arange(60) % 2
     points = np.random.default_rng(0).normal(size=(60, 3)) + 4 * labels[:, None]
     pd.DataFrame(points, columns=list("abc")).assign(kind=labels).to_csv(tmp_path / "my data.csv", index=False)
-    config["studies"] = {"tiny": {"data": str(tmp_path / "my data.csv"), "label": "kind", "points": 10}}
-    local, cluster = Project(tmp_path / "local", config), Project(tmp_path / "cluster", config)
+    studies = {"studies": {"tiny": {"data": str(tmp_path / "my data.csv"), "label": "kind", "points": 10}}}
+    local, cluster = (Project(tmp_path / name, smoke_config | studies) for name in ("local", "cluster"))
+    for name in ("data", "figures"):
+        shutil.copytree(smoke_project.folder / name, local.folder / name)
     smoke = "all", "studies", "--configfile", "config/smoke.yaml"
     polling = "--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", 2
     # At this scale every job is short, and each submission costs two starts of Snakemake.
@@ -100,3 +105,17 @@ def test_a_job_that_the_scheduler_kills_is_retried_with_more(tmp_path, forgotten
     project.run("models", "--profile", "profiles/cluster", *waits, env=path)
     assert re.findall(r"mem=(\d+)", project.read("submitted.txt").decode()) == ["1200", "2400"]
     assert len(list(project.folder.glob("data/models/*.h5"))) == 1
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_the_documented_commands_for_other_schedulers(tmp_path, gpus):
+    for name, answer in (("qsub", "7"), ("bsub", "Job <7> is submitted to queue <q1>.")):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "$*" > {tmp_path}/{name}.txt\necho "{answer}"')
+        (tmp_path / name).chmod(0o755)
+    resources = SimpleNamespace(mem_mb=4000, runtime=30, gpu=gpus)
+    for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S):
+        command = yaml.safe_load(block)["cluster-generic-submit-cmd"].format(threads=2, resources=resources)
+        assert subprocess.check_output(f"PATH={tmp_path}:$PATH; {command} job.sh", shell=True) == b"7\n"
+    sge, lsf = ((tmp_path / f"{name}.txt").read_text() for name in ("qsub", "bsub"))
+    assert sge.endswith("mem_free=2000M,h_rt=0:30:0" + " -l gpu=1" * gpus + " job.sh\n")
+    assert lsf.endswith("-R span[hosts=1] -M 4000MB -W 30" + " -gpu num=1" * gpus + " job.sh\n")

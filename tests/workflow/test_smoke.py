@@ -5,7 +5,7 @@ import re
 import pandas as pd
 import pytest
 import yaml
-from project import ROOT, Project
+from project import ROOT
 
 pytestmark = pytest.mark.xdist_group("smoke")
 ACCURACY_COLUMNS = {
@@ -14,13 +14,9 @@ ACCURACY_COLUMNS = {
 }
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory, tiny_mnist):
-    folder, checksums = tiny_mnist
-    config = {"mnist": {"folder": str(folder), "checksums": checksums, "mirrors": []}}
-    project = Project(tmp_path_factory.mktemp("smoke") / "with space", config)
-    project.run("--cores", 2, "--configfile", "config/smoke.yaml")
-    return project
+@pytest.fixture
+def project(smoke_project):
+    return smoke_project
 
 
 def table(project, name):
