@@ -5,7 +5,7 @@ import math
 from numpy.typing import NDArray
 
 from codim.engines import relu_relaxation as dual
-from codim.engines.relu_relaxation import BEST, DELTA, HIGH, LEAK, LOW, A, Y, Z, compiled
+from codim.engines.relu_relaxation import BEST, DELTA, HIGH, LEAK, LOW, MOVED, A, Y, Z, compiled
 
 _FAR = 1e300  # stands for no bound, and gives 0 when multiplied by 0
 
@@ -14,7 +14,7 @@ _FAR = 1e300  # stands for no bound, and gives 0 when multiplied by 0
 def _lead(units: NDArray, c: float, stretch: float) -> float:
     """The true lead at stretch·δ."""
     for i in range(units.shape[1]):
-        y = units[Z, i] + stretch * (units[Y, i] - units[Z, i])
+        y = units[Z, i] + stretch * units[MOVED, i]
         c += units[A, i] * max(y, 0.0) + units[LEAK, i] * min(y, 0.0)
     return c
 

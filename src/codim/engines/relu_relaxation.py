@@ -4,24 +4,24 @@ A lead is c + Σ aᵢ·relu(yᵢ) with y = z + rows·δ, and an error is a δ wh
 length 1. Within the node's bounds l ≤ y ≤ u, each term is replaced by its convex envelope. For any slopes λ, every
 error in the node then has K + g·δ ≤ 0, with g = rowsᵀλ, so a poor λ costs time but never soundness. The nearest
 such δ is clip(−σg) for some σ.
-
-Numba's cache doesn't see that `relu_search` depends on this file: after an edit here, touch that one.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 # Reordered sums let the loops vectorise. Only compiled code calls these functions, so they need no wrappers.
-_REORDER = {"reassoc", "contract", "nsz"}
-compiled = njit(fastmath=_REORDER, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled = njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", **_NO_WRAPPERS)
 
 # Rows of `units` (UNIT_FIELDS, m). SLOPE is λ. A term is LEAK·y below 0 and A·y above; only a linear unit leaks.
-# Its envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above. `relu_curvature` explains the last.
-UNIT_FIELDS = 11
-LOWER, UPPER, SLOPE, A, Z, Y, LEAK, LEFT, RIGHT, INTERCEPT, CURVATURE = range(UNIT_FIELDS)
+# MOVED is y − z, without the cancellation.
+# A term's envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above. `relu_curvature` explains the last.
+UNIT_FIELDS = 12
+LOWER, UPPER, SLOPE, A, Z, Y, MOVED, LEAK, LEFT, RIGHT, INTERCEPT, CURVATURE = range(UNIT_FIELDS)
 # Rows of `space` (SPACE_FIELDS, r). LOW and HIGH are the box around δ, and BEST is the nearest error so far.
 SPACE_FIELDS = 5
 LOW, HIGH, G, DELTA, BEST = range(SPACE_FIELDS)
@@ -126,8 +126,8 @@ def _solve(
         sigma = max(min(time, 4 * sigma), sigma / 2, 0.01 * eps)
     elif time > 0:
         sigma = time + (_OVERSHOOT * (time + squares / (time * rate)) if rate > 0 else time)
-    elif rate > 0:
-        sigma = min(sigma, 0.3 * eps / math.sqrt(rate))  # nothing is excluded yet, so any σ of the right size will do
+    else:  # nothing is excluded yet, so any σ will do that is not so large as to freeze the slopes
+        sigma = min(sigma, 0.3 * eps / max(math.sqrt(rate), 1e-3))
     square, floor = 0.0, sigma * (offset - noise)
     for j in range(space.shape[1]):
         free = -sigma * space[G, j]
@@ -144,9 +144,7 @@ def cut(units: NDArray, eps: float, length: float, floor: float) -> bool:
     height = max(floor / eps, -1.0)
     width, inverse, crossed = math.sqrt(1 - height * height + ROUNDING), 1 / length if length > 0 else 0.0, False
     for i in range(units.shape[1]):
-        z = units[Z, i]
-        # Taking z back out of y loses digits where z is large.
-        cosine, doubt = (units[Y, i] - z) * inverse, 10 * ROUNDING * (1 + abs(z) * inverse)
+        z, cosine, doubt = units[Z, i], units[MOVED, i] * inverse, 10 * ROUNDING
         across = width * math.sqrt(max(1 - cosine * cosine, 0.0) + 2 * doubt) + doubt
         most = 1.0 if cosine + doubt >= height else min(cosine * height + across, 1.0)
         least = -1.0 if doubt - cosine >= height else max(cosine * height - across, -1.0)
@@ -249,5 +247,5 @@ def ascend(
         moved = 0.0
         for j in range(rows.shape[1]):
             moved += rows[i, j] * space[DELTA, j]
-        units[Y, i] = units[Z, i] + moved
+        units[Y, i], units[MOVED, i] = units[Z, i] + moved, moved
     return sigma, length, floor

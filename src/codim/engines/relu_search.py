@@ -1,6 +1,8 @@
 """Branch and bound for the nearest error of a network with one hidden ReLU layer. `relu_relaxation` has the terms."""
 
 import math
+import zlib
+from pathlib import Path
 
 import numpy as np
 from numba import njit
@@ -18,6 +20,8 @@ _FEWEST_CURVED, _MOST_CURVED = 4, 256  # undecided units between which curvature
 _MOST_WAITING = 256  # nodes; beyond them the search goes depth first, which bounds its memory
 _CAREFUL = np.True_  # a plain True would make Numba compile its callee a second time
 _LENGTH, _LEAST, _MOST = range(3)  # rows of `spans`: each row's length, and its range over the box
+# Numba's cache watches only this file. It does key on default arguments, so one of them stands for the other files.
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("relu_*.py"))))
 
 
 @compiled
@@ -253,6 +257,7 @@ def nearest_errors(
     high: NDArray,
     known: NDArray,
     nodes: int,
+    _sources: int = _SOURCES,
 ) -> tuple[NDArray, NDArray]:
     """Lower ends (n,), and the nearest errors δ (n, r) found within `known` (n,), or NaN.
 
