@@ -12,7 +12,6 @@ from timing import one_core, seconds
 from torch import nn
 
 import codim
-from codim.certify.relu_l2 import l2_radii
 
 CLOSED = 1 + 1e-6
 SCIP_SECONDS = 12  # a point; one that needs more counts as needing this much
@@ -25,8 +24,8 @@ def weights_of(model: nn.Module) -> list[NDArray]:
 
 
 def bracket(model: nn.Module, x: NDArray, y: NDArray) -> Points:
-    w1, b1, w2, b2 = weights_of(model)
-    return l2_radii(w1, b1, w2, b2, x.astype(np.float64), y)[:2]
+    found = codim.exact_radius(model, x, y)
+    return found.lower, found.upper
 
 
 def scip_bracket(model: nn.Module, x: NDArray, label: int, reach: float) -> tuple[float, float, float]:

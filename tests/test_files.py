@@ -39,6 +39,7 @@ def test_a_marked_figure_without_a_ledger_is_replaced(paths):
         path.write_text(content)
     publish(paths, "new")
     assert paths[2].read_text() == ".csv new"
+    assert [path.read_text() for path in paths[0].parent.glob(".codim/replaced/*.csv")] == ["table"]
 
 
 def test_of_dropped_files_only_codims_own_go(paths):

@@ -68,6 +68,9 @@ class Ledger:
         """Write `contents`, the main file last, and remove those of `dropped` that are codim's."""
         self.check(contents)
         old = [path for path in {*contents, *dropped} if self.owns(path)]
+        for path in old if self.checksums is None else ():  # a mark cannot show that they are unedited
+            with atomically(self.path.parent / "replaced" / f"{sha256_of(path)[:8]}-{path.name}") as partial:
+                partial.write_bytes(path.read_bytes())
         new = sorted(hashlib.sha256(content).hexdigest() for content in contents.values())
         self._record(None, [*map(sha256_of, old), *new])  # an interruption leaves files of both kinds
         for path in set(old) - set(contents):

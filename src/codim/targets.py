@@ -1,6 +1,8 @@
 """Everything that a config asks for: the papers' figures, the user's experiments, and the studies."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -24,7 +26,9 @@ def catalogue_of(config: Config) -> Catalogue:
     if unknown := set(config.figures or ()) - set(figures):
         raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")
     selected = {name: figure for name, figure in figures.items() if name in (config.figures or figures)}
-    pages: dict[str, Published] = {name: studies.page(config, name, study) for name, study in config.studies.items()}
+    pages: dict[str, Callable[[], Published]] = {
+        name: partial(studies.page, config, name, study) for name, study in config.studies.items()
+    }
     return Catalogue(folder, figures, selected, report.page(selected, folder), pages)
 
 

@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -13,10 +13,11 @@ from types import CodeType
 from typing import Any
 
 _CODIM = f"{Path(__file__).parent}{os.sep}"
+_CACHE_VARIABLES = "XDG_CACHE_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME"
 _SYSTEM = (
     *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib")),
     *("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/"),
-    *(f"{folder}/" for name in ("XDG_CACHE_HOME", "MPLCONFIGDIR") if (folder := os.environ.get(name))),
+    *(f"{Path(folder).absolute()}/" for name in _CACHE_VARIABLES if (folder := os.environ.get(name))),
 )
 _MANAGED = {"site-packages", "dist-packages", "__pycache__", ".snakemake", ".cache", ".config"}
 
@@ -35,6 +36,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.sources: dict[Path, bytes] = {}
+        self.check: Callable[[Path, bytes], None] = lambda path, source: None  # it may refuse a module
         self.read: set[Path] = set()
         self.written: set[Path] = set()
 
@@ -57,7 +59,7 @@ class Watch:
             importer = next(file for file in _callers() if "importlib" not in file and "pkgutil" not in file)
             asked = is_users(importer) or importer.startswith(_CODIM)
             if spec.origin.startswith(_CODIM) or (asked and is_users(spec.origin)):
-                spec.loader = _FromSource(name, spec.origin, self.sources)
+                spec.loader = _FromSource(name, spec.origin, self)
         return spec
 
     def follow_files(self) -> None:
@@ -79,12 +81,13 @@ class Watch:
 
 
 class _FromSource(SourceFileLoader):
-    def __init__(self, name: str, path: str, sources: dict[Path, bytes]) -> None:
+    def __init__(self, name: str, path: str, watch: Watch) -> None:
         super().__init__(name, path)
-        self.sources = sources
+        self.watch = watch
 
     def get_code(self, fullname: str) -> CodeType:
-        source = self.sources[Path(self.path)] = self.get_data(self.path)
+        source = self.watch.sources[Path(self.path)] = self.get_data(self.path)
+        self.watch.check(Path(self.path), source)
         return compile(source, self.path, "exec", dont_inherit=True)
 
 

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import nnls
-
 from wong_kolter import certified_radius
+
 from codim.certify.relu_l2 import l2_radii
 
 CLOSED = 1 + 1e-6

@@ -141,3 +141,19 @@ def test_a_repeated_key_is_refused(text, message, tmp_path):
         return
     with pytest.raises(UserError, match=message):
         refuse_repeated_keys(tmp_path / "config.yaml")
+
+
+def test_transfer_runs_other_attack_paths_and_other_samples_are_told_apart():
+    study = Synthetic(Config(retrainings=2))
+    (plain,), (decayed,) = (study.networks(study.circles(1), "adam", **more) for more in ({}, {"weight_decay": 0.1}))
+
+    def settings(*evaluations):
+        return study.declaration("", DRAW, evaluations, "").publish("own", "figures").settings
+
+    found = study.attacked(plain, steps=3)
+    transferred = settings(stages.accuracy(found), stages.accuracy(found, decayed))
+    assert [list(added.values()) for added in transferred["added_columns"].values()] == [[0, None], [0.1, 0]]
+    assert "reach only ε = 0.15" in transferred["notes"][1] and "steps 3 (30)" in transferred["notes"][2]
+    makes = [call("codim.datasets.synthetic:spheres", dimension=1, codim=1, samples=9, seed=seed) for seed in (0, 1)]
+    trained = [study.networks(stages.dataset("d", make, (18, 2), codim=1), "adam")[0] for make in makes]
+    assert settings(*study.accuracy(trained))["added_columns"]["table1"] == {"setting.make.seed": 1}

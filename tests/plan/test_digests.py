@@ -81,6 +81,7 @@ def test_a_digest_covers_the_users_modules_that_can_run(folder, name, counts):
     [
         "import codim\nf = codim.projection_attack",
         "import codim as c\ndef f(): return c.projection_attack",
+        "import codim.errors\nf = codim.projection_attack",
         "from codim import projection_attack as attack",
         "import codim\ndef f(name): return getattr(codim, name)",
     ],

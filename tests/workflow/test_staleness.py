@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import h5py
 import pandas as pd
@@ -59,6 +60,8 @@ def edit_unnoticeably(project, name, old, new):
             for case in (
                 ("def value(): return int(open('n.txt').read())", "", "n.txt", "1"),
                 ("def value(at): return int(open(at).read())", "at='n.txt'", "n.txt", "1"),
+                ("def value(at): return int(open(at[0]).read())", "at=[Path('n.txt')]", "n.txt", "1"),
+                ("def value(): open('seen.txt', 'a').write('.'); return int(open('n.txt').read())", "", "n.txt", "1"),
                 ("def value(at): return int(open(at + '/n').read())", "at=Path('numbers')", "numbers/n", "1"),
             )
         ),
@@ -182,6 +185,8 @@ def test_prune_keeps_users_files_and_takes_any_number(tmp_path):
         with h5py.File(folder / f"{'long' * 12}-{number:012}.h5", "w") as file:
             file.attrs.update({"format": "codim", "format_version": 1} if number else {})
     project.configure(TINY | {"studies": {"mine": {"data": str(folder / f"{'long' * 12}-{1:012}.h5")}}})
+    (folder / "kept").mkdir()
+    shutil.copy(folder / f"{'long' * 12}-{2:012}.h5", folder / "kept")
     assert "2998 files" in project.run("prune_remove", "--cores", 1)
-    assert sorted(path.stem[-2:] for path in folder.iterdir()) == ["00", "01"]
+    assert sorted(path.stem[-2:] for path in folder.rglob("*.h5")) == ["00", "01", "02"]
     assert "Delete" in re.search(r"prune_remove\s+(.*)", project.run("--list-rules"))[1]

@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 from pathlib import Path
@@ -50,7 +49,3 @@ this_run = Run(
 )
 DATASET, TRAIN, ATTACK, EVALUATE = (Stage(this_run, name) for name in ("dataset", "train", "attack", "evaluate"))
 FIGURE, REPORT, INTAKE, STUDY = (Stage(this_run, name) for name in ("figure", "report", "intake", "study"))
-
-
-def unused_files(wildcards):
-    return json.dumps([str(path) for path in catalogue.unused()])

@@ -10,7 +10,7 @@ rule prune:
         ENVIRONMENT
     params:
         script=SCRIPTS / "prune.py",
-        unused=unused_files,
+        unused=this_run.unused,
         option="",
     shell:
         RUN_PRUNE
@@ -25,7 +25,7 @@ rule prune_remove:
         ENVIRONMENT
     params:
         script=SCRIPTS / "prune.py",
-        unused=unused_files,
+        unused=this_run.unused,
         option="--remove",
     shell:
         RUN_PRUNE

@@ -52,5 +52,5 @@ rule study:
 rule studies:
     """All studies in the config."""
     input:
-        [page.path for page in catalogue.studies.values()],
+        [f"{STUDIES}/{name}/report.html" for name in catalogue.studies],
     localrule: True

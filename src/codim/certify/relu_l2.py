@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.engines.relu_search import nearest_errors
 from codim.blocks import for_each_block
+from codim.engines.relu_search import nearest_errors
 
 NODES = 10_000
 _CLOSED = 1 + 1e-6

@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.name:
         _validated(arguments.name, options)
         check_name_is_free(arguments.name, key_of(sources))
-    built = as_built(sources)
+    built = as_built(sources, study.threads)
     name = arguments.name or _default_name(study, sources | {"model": whole_model(sources, built)})
     environment = os.environ | ({built_variable(sources): json.dumps(built)} if built else {})
 

@@ -21,7 +21,7 @@ with watch.imports():
         job = Job.start(sys.stdin.read(), watch)
         logging.basicConfig(format=job.output.stem.replace("%", "%%") + ": %(message)s")
         logger.setLevel(logging.INFO)
-        watch.sources[Path(sys.argv[1])] = Path(sys.argv[1]).read_bytes()
+        job.check_source(Path(sys.argv[1]), Path(sys.argv[1]).read_bytes())
         main = runpy.run_path(sys.argv[1])["main"]
         gc.freeze()  # collecting torch's modules, now and at exit, costs a short job a fifth of its time
         main(job)

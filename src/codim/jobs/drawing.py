@@ -1,8 +1,11 @@
 """The table that a figure draws."""
 
+from typing import Any
+
 import pandas as pd
 
 from codim import store
+from codim.errors import UserError
 from codim.jobs.job import Job
 from codim.plots.page import read_figure_table
 
@@ -12,9 +15,15 @@ def figure_table(job: Job) -> pd.DataFrame:
     if "summarize" in job.settings:  # its inputs are other figures
         return job.function("summarize")({name: read_figure_table(pdf) for name, pdf in job.inputs.items()})
     added = job.settings["added_columns"]
-    tables = [store.read_table(path).assign(**added.get(name, {})) for name, path in job.inputs.items()]
+    tables = [_with(store.read_table(path), added.get(name, {})) for name, path in job.inputs.items()]
     if job.settings["tabulate"]:
         tables.append(job.function("tabulate")())
     table = pd.concat(tables, ignore_index=True)
     table.attrs["settings"] = job.settings["setting_columns"]
     return table
+
+
+def _with(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
+    if clashes := sorted(settings.keys() & set(table)):
+        raise UserError(f"{clashes[0]} is both a measured column and a setting that differs between runs: rename one")
+    return table.assign(**settings)

@@ -40,6 +40,7 @@ class Job:
     code: dict[Path, str | None] = field(default_factory=dict)
     files: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # each one's state when its checksum was right
     watch: Watch = field(default_factory=Watch)
+    refusals: list[str] = field(default_factory=list)
 
     @classmethod
     def start(cls, description: str, watch: Watch) -> "Job":
@@ -54,6 +55,9 @@ class Job:
         job = cls(Path(given["output"]), inputs, given["settings"], given["hints"], code, files, watch)
         if job._runs_users_code:
             watch.follow_files()
+        watch.check = job.check_source
+        for path, source in watch.sources.items():
+            job.check_source(path, source)
         return job
 
     def function(self, *keys: str) -> Callable[..., Any]:
@@ -82,23 +86,34 @@ class Job:
         _, *modules = [*self.code, *(path for path in self.files if path.suffix == ".py")]  # the script comes first
         return any(is_users(str(path)) for path in modules)
 
+    def check_source(self, path: Path, source: bytes) -> None:
+        """Before a module runs, so that not even a checkpoint comes from other code."""
+        if (path := path.resolve()) in self.code:
+            if self.code[path] and self.code[path] != meaning_of(ast.parse(source)):
+                self.refusals.append(_CHANGED.format(path))
+        elif path not in self.files and (self._runs_users_code or not is_users(str(path))):
+            self.refusals.append(
+                f"the job ran {path}, which its digest does not cover, so nothing was saved. Import it with an "
+                "import statement, from the working folder or a folder on PYTHONPATH."
+            )
+        if self.refusals:
+            raise Unsaved(self.refusals[0])
+
     def _check(self) -> None:
+        if self.refusals:  # the user's code may have caught it
+            raise Unsaved(self.refusals[0])
         written = {path.resolve() for path in self.watch.written}
         for path, state in self.files.items():
             if _state(path) != state and path not in written:
                 raise Unsaved(_CHANGED.format(path))
-        for path, source in self.watch.sources.items():
-            if (path := path.resolve()) in self.code:
-                if self.code[path] and self.code[path] != meaning_of(ast.parse(source)):
-                    raise Unsaved(_CHANGED.format(path))
-            elif path not in self.files and (self._runs_users_code or not is_users(str(path))):
-                raise Unsaved(
-                    f"the job ran {path}, which its digest does not cover, so nothing was saved. Import it with an "
-                    "import statement, from the working folder or a folder on PYTHONPATH."
-                )
         given = [*self.inputs.values(), *(Path(str(value)) for value in self.hints.get("source", {}).values())]
         for path in map(Path.resolve, self.watch.read):
-            if path not in self.files and not any(path.is_relative_to(each.resolve()) for each in given):
+            checkpoint = path.name.startswith(self.output.stem)
+            if (
+                not checkpoint
+                and path not in self.files
+                and not any(path.is_relative_to(each.resolve()) for each in given)
+            ):
                 raise Unsaved(
                     f"the job read {path}, which its digest does not cover, so nothing was saved. In an experiment, "
                     "pass it or its folder to `call` as a pathlib.Path. In a model, read it when the model is built."

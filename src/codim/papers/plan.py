@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from codim.plan.artifact import Published, call
+from codim.plan.artifact import Artifact, Published, call
 from codim.plan.declaration import own_settings
 from codim.plan.sources import templates
 
@@ -39,7 +39,8 @@ def page(figures: dict[str, Published], folder: str) -> Published:
         for name, figure in figures.items()
     ]
     settings = {"figures": described, "templates": templates(Path(__file__).with_name("report.html"))}
-    return Published("report", "report", settings, figures | judged(figures, folder), folder=folder, suffix="html")
+    inputs: dict[str, Artifact] = {**figures, **judged(figures, folder)}
+    return Published("report", "report", settings, inputs, folder=folder, suffix="html")
 
 
 def title(name: str) -> str:

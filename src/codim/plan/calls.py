@@ -21,12 +21,21 @@ def call(function: str, /, **keywords: Any) -> Call:
         function = f"{public_names()[name]}:{name}"
     if (known := _parameters(function)) is not None and (unknown := sorted(keywords.keys() - known.keys())):
         raise UserError(f"{function} takes no keyword {unknown[0]}{_hint(unknown[0], list(known))}")
-    for key, value in keywords.items():
-        if isinstance(value, Path):
-            keywords[key] = file_source(value)
-        elif not function.startswith("codim.") and (path := names_a_file(value)):
-            keywords[key] = Source.of(value, [path.absolute()])
-    return {"call": function, "with": keywords}
+    own = not function.startswith("codim.")
+    return {"call": function, "with": {key: _with_sources(value, own) for key, value in keywords.items()}}
+
+
+def _with_sources(value: Any, by_name: bool) -> Any:
+    """Each Path stands for its contents, and `by_name` so does text that names a file."""
+    if isinstance(value, Path):
+        return file_source(value)
+    if by_name and (path := names_a_file(value)):
+        return Source.of(value, [path.absolute()])
+    if isinstance(value, list | tuple):
+        return [item if isinstance(item, int | float) else _with_sources(item, by_name) for item in value]
+    if isinstance(value, dict) and not is_call(value):
+        return {key: _with_sources(item, by_name) for key, item in value.items()}
+    return value
 
 
 def is_call(value: Any) -> bool:
@@ -34,11 +43,12 @@ def is_call(value: Any) -> bool:
 
 
 def within(value: Any) -> Iterator[Any]:
-    """The value, and all that it holds at any depth."""
+    """The value, and the calls, sources and containers that it holds at any depth."""
     yield value
-    if isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], dict | Source)):
+    if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from within(item)
+            if isinstance(item, dict | list | Source):
+                yield from within(item)
 
 
 def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

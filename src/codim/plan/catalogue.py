@@ -1,12 +1,11 @@
 """All files of a run, and the lookup from a file's name to its job."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from codim.errors import UserError
 from codim.plan.artifact import FOLDERS, Artifact, Published
 
 _CACHED = re.compile(r"\.?(?P<name>.+-[0-9a-f]{12})\.(h5|seed\d+\.checkpoint(\.epoch\d+)?)(\.partial)?")
@@ -20,17 +19,18 @@ class Catalogue:
     figures: dict[str, Published]
     selected: dict[str, Published]
     page: Published
-    studies: dict[str, Published]
+    studies: dict[str, Callable[[], Published]]  # planning one reads its data and builds its model
 
     @cached_property
     def artifacts(self) -> dict[tuple[str, str], Artifact]:
-        roots = (*self.figures.values(), self.page, *self.studies.values())
-        return {(made.stage, made.name): made for root in roots for made in root.lineage()}
+        return _by_name([*self.figures.values(), self.page])
 
-    def find(self, stage: str, name: str) -> Artifact:
-        if (stage, name) not in self.artifacts:
-            raise UserError(f"{name} is not part of this config. The figures are {', '.join(self.figures)}.")
-        return self.artifacts[stage, name]
+    @cached_property
+    def _of_studies(self) -> dict[tuple[str, str], Artifact]:
+        return _by_name([plan() for plan in self.studies.values()])
+
+    def find(self, stage: str, name: str) -> Artifact | None:
+        return self.artifacts.get((stage, name)) or self._of_studies.get((stage, name))
 
     def outputs(self, stage: str) -> list[str]:
         """A stage's lasting files, for the selected figures. A temporary file counts by its evaluation."""
@@ -43,9 +43,16 @@ class Catalogue:
 
     def unused(self) -> Iterator[Path]:
         """Files that are named like cached ones, and that this config neither needs nor reads."""
-        needed = {made.name for made in self.artifacts.values()}
-        read = {Path(file).resolve() for made in self.artifacts.values() for file in made.files}
-        for folder in FOLDERS.values():
-            for path in sorted(Path("data", folder).rglob("*")):
+        planned = [*self.artifacts.values(), *self._of_studies.values()]
+        needed, read = (
+            {made.name for made in planned},
+            {Path(file).resolve() for made in planned for file in made.files},
+        )
+        for folder in (*FOLDERS.values(), "adversarial/temporary"):  # any other folder is the user's
+            for path in sorted(Path("data", folder).glob("*")):
                 if (ours := _CACHED.fullmatch(path.name)) and ours["name"] not in needed and path.resolve() not in read:
                     yield path
+
+
+def _by_name(roots: list[Published]) -> dict[tuple[str, str], Artifact]:
+    return {(made.stage, made.name): made for root in roots for made in root.lineage()}

@@ -4,12 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from codim.config.fields import Section, keys_of
 from codim.plan.artifact import Artifact, Call, Published
 from codim.plan.calls import flattened
 
+_MEASURED = "seed", "status", "kind", "classifier", "epsilon", "accuracy", "loss", "share"
 _NOT_SETTINGS = ("columns", "seeds", "reads", "draw", "notes", "added_columns", "setting_columns")
 
 
@@ -46,7 +48,12 @@ class Declaration:
 def own_settings(made: Artifact) -> dict[str, Any]:
     """By dotted names, with lists as text."""
     found = flattened({key: value for key, value in made.settings.items() if key not in _NOT_SETTINGS})
-    return {key: json.dumps(value) if isinstance(value, list | tuple) else value for key, value in found}
+    return {
+        key: json.dumps(value, default=lambda source: Path(source.place).name)
+        if isinstance(value, list | tuple)
+        else value
+        for key, value in found
+    }
 
 
 def changed(section: Section, default: Section, *prefixes: str) -> dict[str, tuple[Any, Any]]:
@@ -81,6 +88,7 @@ def _telling_apart(evaluations: dict[str, Artifact]) -> dict[str, dict[str, Any]
     if not keys:
         return {}
     taken = [
+        *_MEASURED,
         *(key.rpartition(".")[2] for key in keys),
         *(name for made in evaluations.values() for name in made.columns),
     ]
@@ -90,4 +98,10 @@ def _telling_apart(evaluations: dict[str, Artifact]) -> dict[str, dict[str, Any]
 
 
 def _all_settings(made: Artifact) -> dict[str, Any]:
-    return {key: value for each in made.lineage() for key, value in own_settings(each).items()}
+    """Its own and its inputs'. Examples may come from other networks than those that are scored on them."""
+    settings = own_settings(made)
+    for name, source in made.inputs.items():
+        for key, value in _all_settings(source).items():
+            if settings.setdefault(key, value) != value:
+                settings[f"{name}.{key}"] = value
+    return settings

@@ -1,6 +1,7 @@
 """The code that a job can run, which goes into the name of its file."""
 
 import ast
+import os
 import re
 import sys
 from collections.abc import Collection
@@ -16,9 +17,10 @@ from codim.watch import is_users
 
 # These cannot change a number, so editing them invalidates nothing.
 PLUMBING = re.compile(
-    r"codim\.(config|errors|files|imports|locations|plan|progress|store|watch|jobs\.job|training\.checkpoint)\b"
+    r"codim\.(config|errors|files|fingerprints|imports|locations|plan|progress|store|watch|jobs\.job|training\.checkpoint)\b"
 )
-_RESULTS = re.compile(r"(figures|logs|data/(datasets|models|adversarial|evaluations))/")
+_RESULTS = re.compile(r"(figures|logs|data/(datasets|models|adversarial|evaluations))/|.*\.log$")
+_WRITES = re.compile(r"[\w.]*\b((open|File)\([^()]*, (mode=)?'[wax]|(save\w*|to_(csv|json|pickle))\()")
 
 
 class Code(NamedTuple):
@@ -36,7 +38,7 @@ def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] =
     )
     meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.match(name)}
     named = [
-        source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in _named(found[name])
+        source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in named_in(found[name])
     ]
     digest = digest_of([meanings, [source.sha256 for source in named]])
     return Code(digest, {str(module.file): meanings.get(name) for name, module in found.items()}, named)
@@ -64,10 +66,13 @@ _meaning = cache(lambda module: meaning_of(module.tree))
 def module_named(name: str) -> Module | None:
     package = name.partition(".")[0]
     module = next(filter(None, (module_in(home.parent, name, typing=False) for home in _homes(package))), None)
-    if module is None or package == "codim" or "codim" not in module.imports:
+    if module is None or package == "codim":
         return module
     # codim's public names load on first use, so any mention of one counts as its import.
     nodes = list(ast.walk(module.tree))
+    bound = [alias for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    if not ("codim" in module.imports or any(alias.name.startswith("codim.") for alias in bound)):
+        return module
     words = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}
     used = [home for name, home in public_names().items() if words & {name, "getattr", "*"}]
     return Module(module.file, module.tree, (*module.imports, *used))
@@ -81,15 +86,21 @@ def public_names() -> dict[str, str]:
 
 
 def names_a_file(text: object, folder: Path = Path()) -> Path | None:
-    """The file that a string in the user's code may stand for, unless it is one of the workflow's results."""
-    plausible = isinstance(text, str) and re.fullmatch(r"[^\0\n]{1,200}\.\w{1,12}", text) and not _RESULTS.match(text)
-    return next((path for path in (Path(str(text)), folder / str(text)) if plausible and path.is_file()), None)
+    """The file that a string in the user's code may stand for, unless it is a log or a result of the workflow."""
+    if not (isinstance(text, str) and re.fullmatch(r"[^\0\n]{1,200}\.\w{1,12}", text)) or _RESULTS.match(text):
+        return None
+    paths = Path(os.path.expanduser(text)), folder / text  # noqa: PTH111 (Path's raises for an unknown user)
+    return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (and for a long name)
 
 
 @cache
-def _named(module: Module) -> list[Source]:
-    constants = [node.value for node in ast.walk(module.tree) if isinstance(node, ast.Constant)]
-    return [file_source(path) for text in constants if (path := names_a_file(text, module.file.parent))]
+def named_in(module: Module) -> list[Source]:
+    """The files whose names stand in a module, but for those that it writes."""
+    nodes = list(ast.walk(module.tree))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _WRITES.match(ast.unparse(node))]
+    written = {getattr(node.args[0], "value", None) for node in calls if node.args}
+    texts = dict.fromkeys(node.value for node in nodes if isinstance(node, ast.Constant) and node.value not in written)
+    return [file_source(path) for text in texts if (path := names_a_file(text, module.file.parent))]
 
 
 @cache

@@ -1,8 +1,10 @@
 """The rules' directives, looked up in the catalogue by the name of the file that Snakemake is asked for."""
 
+import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,10 @@ class Run:
         renewed = self.forced and any(map(self._is_forced, made.lineage()))
         return made.path if renewed and made.stage != "dataset" else ancient(made.path)
 
+    def unused(self, wildcards: Any) -> str:
+        with _plainly():
+            return json.dumps([str(path) for path in self.catalogue.unused()])
+
     def _is_forced(self, made: Artifact) -> bool:
         rule = "attack_large" if made.temporary else _RULES.get(made.stage, made.stage)
         return made.stage != "dataset" and any(name == made.path or name.endswith(rule) for name in self.forced)
@@ -60,10 +66,8 @@ class Stage:
         published = self._planned(wildcards)
         assert isinstance(published, Published)
         ledger = Ledger(Path(published.path))
-        try:
+        with _plainly():
             ledger.check(published.paths)
-        except UserError as error:
-            raise SystemExit(f"Error: {error}") from None  # Snakemake would pass over an error, as the file exists
         if ledger.digest == published.digest:
             return ancient(str(NOW))
         for path in published.paths:
@@ -96,7 +100,18 @@ class Stage:
         return "short_score" if self._planned(wildcards).short else "score"
 
     def _planned(self, wildcards: Any) -> Artifact:
-        try:
-            return self.run.catalogue.find(self.stage, wildcards.name)
-        except UserError as error:
-            raise WorkflowError(str(error)) from None
+        with _plainly():
+            made = self.run.catalogue.find(self.stage, wildcards.name)
+        if made is None:
+            figures = ", ".join(self.run.catalogue.figures)
+            raise WorkflowError(f"{wildcards.name} is not part of this config. The figures are {figures}.")
+        return made
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """Stop with the message alone. Snakemake would bury it, or pass over it where the file exists."""
+    try:
+        yield
+    except UserError as error:
+        raise SystemExit(f"Error: {error}") from None

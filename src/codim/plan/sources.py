@@ -8,8 +8,6 @@ from pathlib import Path
 from codim.errors import UserError
 from codim.files import sha256_of
 
-LARGEST_FILE_BYTES = 4 * 10**9
-
 
 @dataclass(frozen=True)
 class Source:
@@ -21,11 +19,7 @@ class Source:
 
     @classmethod
     def of(cls, place: str, paths: Iterable[Path], salt: str = "") -> "Source":
-        files = {}
-        for path in paths:
-            if path.stat().st_size > LARGEST_FILE_BYTES:
-                raise UserError(f"{path} is larger than the limit of {LARGEST_FILE_BYTES / 1e9:g} GB")
-            files[str(path)] = sha256_of(path)
+        files = {str(path): sha256_of(path) for path in paths}
         return cls(place, hashlib.sha256(salt.encode() + bytes.fromhex("".join(files.values()))).hexdigest(), files)
 
 

@@ -105,7 +105,10 @@ class Synthetic:
         return [batch for planes in data for batch in self.networks(planes, optimizer, adversary)]
 
     def attacked(self, trained: Artifact, attack: str = "bim", **changes: Any) -> Artifact:
-        return stages.gradient_examples(trained, attack, "2", **self.config.evaluation.model_dump() | changes)
+        found = stages.gradient_examples(trained, attack, "2", **self.config.evaluation.model_dump() | changes)
+        paper = Config().evaluation.model_dump() if changes else {}
+        asked = {key: (value, paper.get(key)) for key, value in changes.items() if key != "budgets"}
+        return replace(found, hints=found.hints | {"asked": asked})
 
     def accuracy(self, trained: Iterable[Artifact], attack: str = "bim") -> list[Artifact]:
         return [stages.accuracy(self.attacked(batch, attack)) for batch in trained]
@@ -143,19 +146,27 @@ class Synthetic:
         changes = {key: both for key, both in changes.items() if key != "planes.covers" or compares_covers}
         smoke = not all(_still_the_papers(key, *both) for key, both in changes.items())
         asked = [made.hints.get("asked", {}) for made in trained]
-        for key in dict.fromkeys(key for each in asked for key in each if key not in explained):
-            pairs = [each[key] for each in asked if key in each]
+        attacks = [each for made in evaluations for each in made.inputs.values() if each.stage == "attack"]
+        every = [*asked, *(made.hints.get("asked", {}) for made in attacks)]
+        for key in dict.fromkeys(key for each in every for key in each if key not in explained):
+            pairs = [each[key] for each in every if key in each]
             ours, theirs = (list(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
-            if len(pairs) == len(asked):  # the config's value is not used at all
+            if all(key in each for each in asked):  # the config's value is not used at all
                 changes = {name: both for name, both in changes.items() if name not in (key, f"training.{key}")}
             changes |= {key: (ours, theirs)} if ours != theirs else {}
         if bands and trained:
             counts = sorted({made.hints.get("retrainings", len(made.settings["seeds"])) for made in trained})
             method += f" Means of {' or '.join(map(str, counts))} retrainings, with 95% intervals."
-        unsound = config.evaluation.backend == "cleverhans"
+        paths = [made.settings["attack"]["with"] | {"budgets": made.settings["budgets"]} for made in attacks]
+        short = [
+            stages.reach_note(p["budgets"], p["steps"], p["step_size"])
+            for p in paths
+            if {"steps", "step_size"} <= set(p)
+        ]
+        unsound = any(made.columns["backend"] == "cleverhans" for made in attacks)
         notes = [
             method,
-            stages.reach_note(**config.evaluation.model_dump(exclude={"backend"})),
+            *dict.fromkeys(short),
             "Attacks ran through cleverhans, whose step stalls on confident networks." if unsound else "",
             changes_note(changes, "the paper's"),
         ]

@@ -15,7 +15,6 @@ from codim.plots.style import GREY, panels, series_style
 
 _COLLAPSED: dict[str, Any] = {"linestyle": ":", "linewidth": 0.7, "alpha": 0.7}
 _EXACT: dict[str, Any] = {"linestyle": "--", "linewidth": 0.9}
-_OF_AN_ATTACK = "attack", "backend", "kind"
 
 
 def accuracy_panels(
@@ -35,6 +34,7 @@ def accuracy_panels(
     attacked = ((table["kind"] == "attack") & (table["classifier"] == "network")).any() and "kind" not in by
     beside = attacked & (table["kind"] == "exact") & (table["classifier"] == "network")
     table, exact = table[~beside], table[beside]
+    networks = [key for key in settings if key != "kind" and (exact[key].notna() & (exact[key] != "")).any()]
     curves = table.groupby([*by, hue], dropna=False)
     varied = [key for key in settings if key not in (*by, hue) and curves[key].nunique(dropna=False).max() > 1]
     table = table.assign(series=table.groupby([hue, *varied], sort=False, dropna=False).ngroup())
@@ -46,10 +46,8 @@ def accuracy_panels(
             dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
             line = {"label": describe(curve, [hue, *varied]), "linestyle": "--" if dashed else "-"}
             draw_curve(ax, curve, index, count, **line)
-            networks = [key for key in settings if key not in _OF_AN_ATTACK]
-            proved = exact.merge(curve[networks].head(1)).query("status == 'ok'").groupby("epsilon")["accuracy"].mean()
-            if len(proved):
-                ax.plot(proved, color=series_style(index)["color"], **_EXACT)
+            if len(exact) and len(proved := exact.merge(curve[networks].head(1)).query("status == 'ok'")):
+                ax.plot(proved.groupby("epsilon")["accuracy"].mean(), color=series_style(index)["color"], **_EXACT)
         title = describe(rows, by)
         finish_axes(ax, rows, title.replace(", ", ",\n", 1) if len(title) * columns > 90 else title)
     for ax in axes.flat[len(groups) :]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from codim.errors import UserError
+from codim.fingerprints import fingerprint
 from codim.models.user_model import load_model
-from codim.plan.digest import code_from
-from codim.studies.fingerprint import fingerprint
+from codim.plan.digest import code_from, named_in
 from codim.studies.sources import ANSWER
 from codim.watch import Watch, is_users
 
@@ -23,7 +23,9 @@ def built(place: str, weights: str | None) -> dict[str, Any]:
     ran = [
         name for name, file in files.items() if isinstance(file, str) and is_users(file) and Path(file) in watch.sources
     ]
-    later = [module.file for module in code_from([place.rpartition("/")[2].partition(":")[0], *ran]).values()]
+    modules = code_from([place.rpartition("/")[2].partition(":")[0], *ran]).values()  # some may load only in `forward`
+    named = [Path(source.place) for each in modules if is_users(str(each.file)) for source in named_in(each)]
+    later = [*(module.file for module in modules), *named]
     return {
         "state": state,
         "files": [str(file) for file in dict.fromkeys([*later, *watch.sources, *sorted(watch.read)])],

@@ -28,7 +28,7 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
     """Each job costs seconds of imports, so there are few: a network's attacks run in its evaluation."""
     try:
         sources = sources_of(study)
-        built = as_built(sources)
+        built = as_built(sources, study.threads)
     except UserError as error:
         raise UserError(f"config key studies.{name}: {error}") from None
     check_name_is_free(name, key_of(sources))

@@ -15,6 +15,7 @@ from codim.certify.radius import Radius
 from codim.datasets.dataset import Dataset
 from codim.datasets.intake import Description
 from codim.errors import UserError
+from codim.fingerprints import fingerprint
 from codim.geometry.norms import NormLike
 from codim.geometry.threat import Threat
 from codim.jobs.accuracy import accuracy_under_attack
@@ -24,7 +25,6 @@ from codim.jobs.trial import Trial
 from codim.models.user_model import adapt_model, load_model
 from codim.runtime import flushed_denormals, select_device
 from codim.studies.budgets import choose_budgets
-from codim.studies.fingerprint import fingerprint
 from codim.studies.networks import embedded
 
 _PROBED_ROWS = 2000

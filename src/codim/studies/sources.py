@@ -12,8 +12,9 @@ from codim.config.study import Study
 from codim.datasets.idx_folder import idx_files
 from codim.errors import UserError
 from codim.imports import Module, closure, file_of, module_in
-from codim.plan.sources import Source, file_source
+from codim.plan.sources import Source
 
+LARGEST_FILE_BYTES = 4 * 10**9
 FOLDER = "figures/studies"
 ANSWER = "\nbuilt: "  # the model may print too
 KEY_FILE, SUMMARY_FILE = "inputs.sha256", "summary.txt"
@@ -26,7 +27,7 @@ def sources_of(study: Study) -> dict[str, Source | None]:
     return sources | {"model": _model_source(study.model) if study.model else None}
 
 
-def as_built(sources: dict[str, Source | None]) -> dict[str, Any] | None:
+def as_built(sources: dict[str, Source | None], threads: int) -> dict[str, Any] | None:
     """What the model's function builds, imports and reads, as `codim.studies.built` finds in a process of its own."""
     model, weights = sources["model"], sources["weights"]
     if model is None or model.place.lower().endswith(".pt2"):
@@ -40,7 +41,10 @@ def as_built(sources: dict[str, Source | None]) -> dict[str, Any] | None:
             model.place,
             *([weights.place] if weights else []),
         ]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        limits = dict.fromkeys(
+            ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)
+        )  # as in its job
+        done = subprocess.run(command, env=os.environ | limits, capture_output=True, text=True, check=False)
         _, answered, answer = done.stdout.rpartition(ANSWER)
         if done.returncode:
             raise UserError(answer if answered else f"building the model crashed: {done.stderr[-2000:]}")
@@ -74,7 +78,12 @@ def check_name_is_free(name: str, key: str) -> None:
 
 def _file_source(path: Path) -> Source:
     path = path.expanduser().absolute()
-    return Source.of(str(path), idx_files(path).values()) if path.is_dir() else file_source(path)
+    if not (path.is_file() or path.is_dir()):
+        raise UserError(f"there is no file {path}")
+    files = list(idx_files(path).values()) if path.is_dir() else [path]
+    if large := [file for file in files if file.stat().st_size > LARGEST_FILE_BYTES]:
+        raise UserError(f"{large[0]} is larger than a study's limit of {LARGEST_FILE_BYTES / 1e9:g} GB")
+    return Source.of(str(path), files)
 
 
 def _model_source(model: str) -> Source:

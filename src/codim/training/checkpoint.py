@@ -1,7 +1,6 @@
 """Save a training run between epochs, and take it up again."""
 
 import glob
-import hashlib
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 
 from codim import store
 from codim.errors import UserError
+from codim.fingerprints import fingerprint
 from codim.progress import logger
 
 SAVE_INTERVAL = 10.0  # seconds; quicker runs are cheaper to repeat than to save
@@ -28,7 +28,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path | None, state: dict[str, Tensor], run: str, subject: tuple[Any, Any, Any]) -> None:
-        self.path, self.state, self.run, self.subject = path, state, run, subject
+        self.path, self.state, self.run, (self.model, loss, self.batches) = path, state, run, subject
+        self.loss = fingerprint(loss) if path else ""  # now, since a loss may count its calls
         self.saved_at = time.monotonic()
 
     def restore(self) -> list[float]:
@@ -54,15 +55,8 @@ class Checkpoint:
 
     @cached_property
     def _fingerprint(self) -> str:
-        model, loss, batches = self.subject
         tensors = [(name, tensor.shape, tensor.dtype) for name, tensor in self.state.items()]
-        code = getattr(getattr(loss, "func", loss), "__code__", None)
-        described = model, tensors, loss, code and (code.co_code, code.co_consts, code.co_names)
-        digest = hashlib.sha256(re.sub(r" at 0x[^>]+", "", repr(described)).encode())
-        for value in vars(batches).values():
-            held = value.contiguous().cpu().view(torch.uint8).numpy() if isinstance(value, Tensor) else None
-            digest.update(repr(value).encode() if held is None else held.data)
-        return digest.hexdigest()
+        return fingerprint([re.sub(r" at 0x[^>]+", "", repr((self.model, tensors))), self.loss, vars(self.batches)])
 
 
 class Snapshots:
