@@ -19,11 +19,11 @@ with Watch().imports():  # from their source, which is what the digests describe
     except UserError as error:
         sys.exit(f"Error: {error}")
 
-PYTHON = os.environ["CODIM_PYTHON"] = sys.executable  # the cluster profile's status command needs it too
+os.environ.update(CODIM_PYTHON=sys.executable)  # for the jobs, and the cluster profile's status command
 ENVIRONMENT = str(SCRIPTS.parent / "envs" / "codim.yaml")
 # -P keeps the working folder from hiding a library. tee shows a long job's progress as it logs it.
 RUN_SCRIPT = (
-    "printf %s {params.job:q} | NUMBA_NUM_THREADS={threads} {PYTHON:q} -P -m codim.jobs {params.script:q} 2>&1"
+    'printf %s {params.job:q} | NUMBA_NUM_THREADS={threads} "$CODIM_PYTHON" -P -m codim.jobs {params.script:q} 2>&1'
     " | tee {log:q}"
 )
 

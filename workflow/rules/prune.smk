@@ -1,4 +1,4 @@
-RUN_PRUNE = "printf %s {params.unused:q} | {PYTHON:q} -P {params.script:q} {params.option} 2>&1 | tee {log:q}"
+RUN_PRUNE = 'printf %s {params.unused:q} | "$CODIM_PYTHON" -P {params.script:q} {params.option} 2>&1 | tee {log:q}'
 
 
 rule prune:
