@@ -22,3 +22,5 @@ class Tradeoff(Section):
     """For Adam. It falls linearly to 0."""
     share_of_reach: Annotated[float, Field(gt=0, le=1)] = 0.8
     """The L∞ budget of training, as a share of the L∞ reach 1/√d."""
+    effort: PositiveFloat = 0.1
+    """Of the search for exact radii. These networks are hard: at 1, fewer points stay open, and it takes far longer."""

@@ -106,7 +106,7 @@ def unsolved_note(table: pd.DataFrame) -> str:
     """How many of the networks' radii the search left as brackets; empty if none."""
     if "n_unsolved" not in table or not table["n_unsolved"].any():
         return ""
-    rows = table.dropna(subset="n_unsolved")
+    rows = table[table["classifier"] == "network"].dropna(subset="n_unsolved")
     once = rows[rows["epsilon"] == rows["epsilon"].min()]
     most = (rows["n_open"] / rows["n_points"]).max()
     return (

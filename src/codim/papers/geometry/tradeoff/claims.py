@@ -9,7 +9,7 @@ from codim.papers.claim import Claim, Parts, above, check
 from codim.papers.quantities import each, over_seeds, select, total_drop
 
 _SOURCE, _UNSTATED = "Section 4, Figure 2", "The paper states no settings for this experiment."
-_FALL = "median exact L2 radius, from the least dimension to the greatest"
+_FALL = "median L2 distance to the nearest error, from the least dimension to the greatest"
 
 
 def _radius_falls(table: pd.DataFrame, points: str) -> Parts:
@@ -33,7 +33,7 @@ CLAIMS = [
     ),
     Claim(
         "tradeoff-threshold", _SOURCE, "Its L2 adversarial examples begin at about 1/√d.", "1/√d",
-        "The least exact L2 radius, times √d", (0.5, 3), ("fig2",), _first_errors,
+        "The least L2 distance to an error, times √d", (0.5, 3), ("fig2",), _first_errors,
         caveat=f"{_UNSTATED} Λ∞ itself tends to √8 ≈ 2.83 on this measure, hence the wide band.",
     ),
     check(

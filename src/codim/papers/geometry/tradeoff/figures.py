@@ -9,6 +9,8 @@ from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
 from codim.plan.declaration import Declaration, changed, changes_note
 from codim.plan.synthetic import ENGINES_OFF
 
+_SECONDS_A_RADIUS = 3  # at an effort of 1, in the hardest dimensions
+
 
 def declare(config: Config) -> dict[str, Declaration]:
     chosen, budgets = config.tradeoff, [step / 40 for step in range(61)]
@@ -42,8 +44,12 @@ def declare(config: Config) -> dict[str, Declaration]:
             adversary="none",
             variant="certified_loss",
         )
-        measure = call("codim.papers.geometry.tradeoff.measures:l2_radii", budgets=budgets, trained_eps=eps)
-        evaluations += [stages.evaluation(batch, "l2-radii", measure) for batch in trained]
+        measure = call(
+            "codim.papers.geometry.tradeoff.measures:l2_radii", budgets=budgets, trained_eps=eps, effort=chosen.effort
+        )
+        radii = (2 * d + 200) * min(chosen.retrainings, config.seeds_per_job)
+        searching = Cost(seconds=radii * _SECONDS_A_RADIUS * chosen.effort)
+        evaluations += [stages.evaluation(batch, "l2-radii", measure, cost=searching) for batch in trained]
     reduced = any(
         getattr(chosen, key) < getattr(Config().tradeoff, key) for key in ("epochs", "samples", "retrainings")
     )
@@ -55,7 +61,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         notes=[
             f"Radii 1 and 3, {chosen.samples:,} points a sphere, {chosen.hidden_units} hidden units, {chosen.epochs} "
             f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from "
-            "the inner sphere, are exact. "
+            "the inner sphere, come from the exact search. "
             f"Means of {chosen.retrainings} retrainings, with 95% intervals.",
             changes_note(changed(config, Config(), "tradeoff"), "the defaults"),
         ],

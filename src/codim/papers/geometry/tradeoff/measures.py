@@ -15,10 +15,11 @@ from codim.jobs.trial import Trial
 _RANDOM_POINTS = 200
 
 
-def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measurement:
+def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float, effort: float) -> Measurement:
     """Curves for the poles and for random points: the network's, and the L∞ decision axis's own.
 
-    `certified_linf` is the share of test points certified at the L∞ budget of training.
+    `certified_linf` is the share of test points certified at the L∞ budget of training. Where the search
+    leaves points open, the true median lies between `median_lower` and `median_radius`.
     """
     identity = np.eye(trial.x.shape[1], dtype=np.float32)
     starts = {"poles": np.concatenate([identity, -identity]), "random": trial.x[trial.y == 0][:_RANDOM_POINTS]}
@@ -27,13 +28,13 @@ def l2_radii(trial: Trial, *, budgets: list[float], trained_eps: float) -> Measu
     curves = []
     per_point: dict[str, np.ndarray] = {}
     for points, x in starts.items():
-        found = exact_radius(trial.classifiers["network"], x, np.zeros(len(x), int))
+        found = exact_radius(trial.classifiers["network"], x, np.zeros(len(x), int), effort=effort)
         per_point |= {f"{points}_lower": found.lower, f"{points}_upper": found.upper}
         to_axis = distance_to_linf_axis(x)
         axis = Radius.between(to_axis, to_axis, x * np.nan)
         for classifier, radius in (("network", found), ("linf_axis", axis)):
-            summary = {"median_radius": np.median(radius.lower), "least_radius": radius.lower.min()}
-            summary["n_unsolved"] = (~radius.exact).sum()
+            summary = {"median_radius": np.median(radius.upper), "least_radius": radius.upper.min()}
+            summary |= {"median_lower": np.median(radius.lower), "n_unsolved": (~radius.exact).sum()}
             curves.append(radius_curve(radius, budgets, "exact", points=points, classifier=classifier, **summary))
     certified = float((bounds.amin(1) > 0).float().mean())
     return Measurement(pd.concat(curves).assign(norm="2", certified_linf=certified), per_point)

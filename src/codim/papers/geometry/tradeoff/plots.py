@@ -22,6 +22,10 @@ def norm_tradeoff(table: pd.DataFrame) -> Figure:
             network, axis = (curves[curves["classifier"] == name] for name in ("network", "linf_axis"))
             colour = series_style(index)["color"]
             draw_curve(learned, network, index, by_dimension.ngroups, label=f"d = {dimension:g}", markersize=2.5)
+            ends = network.assign(most=network["accuracy"] + network["n_open"] / network["n_points"])
+            ends = ends.query("status == 'ok'").groupby("epsilon")[["accuracy", "most"]].mean()
+            if (ends["most"] > ends["accuracy"]).any():
+                learned.plot(ends["most"], color=colour, linestyle=":", linewidth=0.8)
             exact.plot(axis.groupby("epsilon")["accuracy"].first(), color=colour)
             for ax in (learned, exact):
                 ax.axvline(1 / np.sqrt(dimension), color=colour, linestyle="--", linewidth=0.7)
@@ -30,6 +34,8 @@ def norm_tradeoff(table: pd.DataFrame) -> Figure:
         _draw_medians(medians, rows[rows["epsilon"] == rows["epsilon"].min()])
         medians.set_title(title)
     axes[0, 1].plot([], [], "--", color=GREY, linewidth=0.7, label="1/√d")
+    if table["n_unsolved"].any():
+        axes[0, 1].plot([], [], ":", color=GREY, linewidth=0.8, label="With the\nopen points")
     for ax in axes[::2, 1]:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
     axes[2, 0].set(ylabel="Median L2 distance\nto an error", ylim=(0, None))
@@ -43,6 +49,7 @@ def _draw_medians(ax: Axes, rows: pd.DataFrame) -> None:
     network = rows[(rows["classifier"] == "network") & (rows["status"] == "ok")].groupby("ambient_dimension")
     mean, low, high = np.reshape([mean_interval(at["median_radius"]) for _, at in network], (-1, 3)).T
     ax.errorbar(list(network.groups), mean, [mean - low, high - mean], color="black", marker="o", label="Network")
+    ax.fill_between(list(network.groups), network["median_lower"].mean(), mean, color=GREY, alpha=0.3, linewidth=0)
     exact = rows[rows["classifier"] == "linf_axis"].groupby("ambient_dimension")["median_radius"].first()
     ax.plot(exact, "-.", color=GREY, label="Λ∞, exact")
     ax.plot(exact.index, 1 / np.sqrt(exact.index), "--", color=GREY, label="1/√d")
