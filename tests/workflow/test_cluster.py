@@ -91,8 +91,8 @@ def test_the_generic_profile_with_a_stand_in_for_qsub(tmp_path):
     local.run("figures/fig10.pdf", "--cores", 1)
     assert tables(cluster) == tables(local) != {}
     submitted = cluster.read("submitted.txt").decode().splitlines()
-    assert len(submitted) == 2  # training, and the attack grouped with its evaluation
-    assert all("ncpus=1:mem=1200mb:ngpus=0" in line for line in submitted)
+    assert len(submitted) == 2  # training, and then the attack and the evaluations in one bundle
+    assert "ncpus=1:mem=1200mb:ngpus=0" in submitted[0] and "ncpus=2:mem=2400mb:ngpus=0" in submitted[1]
 
 
 @pytest.mark.parametrize("forgotten", [False, True])

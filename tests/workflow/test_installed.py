@@ -79,7 +79,7 @@ def test_the_documented_extension(folder):
 @pytest.mark.slow
 def test_as_a_module(folder):
     snakemake("rows.txt", "--snakefile", "Own.smk", "--configfile", "config/config.yaml", cwd=folder)
-    assert int((folder / "rows.txt").read_text()) == 9
+    assert int((folder / "rows.txt").read_text()) == 13
 
 
 @pytest.mark.slow
@@ -115,7 +115,7 @@ def test_a_clean_install(source, tmp_path):
     run(programs / "codim", "init", work, cwd=tmp_path)
     (work / "config/config.yaml").write_text(yaml.safe_dump(TINY))
     run(programs / "snakemake", FIGURE, "--cores", 2, cwd=work)
-    assert len(pd.read_csv(work / "figures/fig10.csv")) == 8
+    assert len(pd.read_csv(work / "figures/fig10.csv")) == 12
     points = [f"{index % 7 + 20 * (index % 2)},{index % 11},{index % 13},{index % 2}" for index in range(200)]
     (work / "points.csv").write_text("\n".join(["a,b,c,side", *points]))
     printed = run(programs / "codim", "study", "points.csv", "--label", "side", cwd=work)

@@ -12,7 +12,7 @@ import pytest
 from project import TINY, Project
 
 FIGURE = "figures/fig10.pdf"
-AFTER_TRAINING = {"attack": 1, "evaluate": 1, "figure": 1}
+AFTER_TRAINING = {"attack": 1, "evaluate": 2, "figure": 1}  # the accuracy under attack, and the exact radii
 pytestmark = pytest.mark.xdist_group("reruns")
 
 
@@ -50,6 +50,7 @@ def test_moving_touching_and_commenting_rerun_nothing(project):
     [
         ("plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0", {"figure": 1}),
         ("jobs/accuracy.py", "np.int32", "np.int64", {"evaluate": 1, "figure": 1}),
+        ("engines/relu_search.py", "6e-7", "5e-7", {"evaluate": 1, "figure": 1}),
         ("training/recipe.py", "1e-8", "1e-7", {"train": 1, **AFTER_TRAINING}),
     ],
 )
@@ -84,23 +85,24 @@ def test_the_configs_own_code_is_not_part_of_any_digest(project):
 
 
 def test_forcing_a_stage(project):
-    assert project.planned(FIGURE, "--forcerun", "attack") == AFTER_TRAINING
+    assert project.planned(FIGURE, "--forcerun", "attack") == {"attack": 1, "evaluate": 1, "figure": 1}
+    assert project.planned(FIGURE, "--forcerun", "train") == {"train": 1, **AFTER_TRAINING}
 
 
 def test_going_back_to_a_setting_only_redraws_and_prune_clears_the_other(project):
     first = {name: project.read(f"figures/fig10.{name}") for name in ("csv", "pdf")}
     project.configure(TINY | {"evaluation": {"budgets": [0, 0.9], "backend": "cleverhans"}})
     project.run(FIGURE, "--cores", 1)
-    assert set(pd.read_csv(project.folder / "figures/fig10.csv")["backend"]) == {"cleverhans"}
+    assert set(pd.read_csv(project.folder / "figures/fig10.csv")["backend"].dropna()) == {"cleverhans"}
     project.configure(TINY)
     shutil.rmtree(project.folder / ".snakemake")
     assert "1 of 1 steps" in project.run(FIGURE, "--cores", 1)
     assert {name: project.read(f"figures/fig10.{name}") for name in first} == first
     (project.folder / "data/datasets/mine.h5").touch()
     assert "2 files" in project.run("prune", "--cores", 1)
-    assert len(list(project.folder.glob("data/*/*.h5"))) == 7
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 8
     project.run("prune_remove", "--cores", 1)
-    assert len(list(project.folder.glob("data/*/*.h5"))) == 5
+    assert len(list(project.folder.glob("data/*/*.h5"))) == 6
 
 
 @pytest.mark.parametrize("name", ["fig10.pdf", "fig10.csv"])
@@ -129,6 +131,7 @@ def test_a_bad_config_stops_the_run_without_a_traceback(project):
 def test_a_truncated_input_is_named_and_nothing_is_lost(project):
     (model,) = project.folder.glob("data/models/*.h5")
     os.truncate(model, 3000)
+    shutil.rmtree(project.folder / "data/evaluations")
     output = project.run("evaluations", "--cores", 1, "--config", "figures=[fig10]", succeeds=False)
     assert f"{model.name} cannot be read" in output
     assert "Delete it" in output
@@ -237,4 +240,4 @@ def test_a_retraining_is_the_same_in_any_batch(built, tmp_path):
 def test_divergence_shows_in_the_table_and_the_figure_is_still_made(built, tmp_path):
     project = Project(tmp_path / "diverged", TINY | {"training": {"epochs": 3, "learning_rate": 1e30}}, built.folder)
     project.run("figures/fig16.pdf", "--cores", 2)
-    assert pd.read_csv(project.folder / "figures/fig16.csv")["status"].tolist() == ["diverged"] * 2
+    assert pd.read_csv(project.folder / "figures/fig16.csv")["status"].tolist() == ["diverged"] * 4
