@@ -8,14 +8,15 @@ import pandas as pd
 
 from codim.config import Config
 from codim.config.fields import keys_of
+from codim.papers.verdicts import CLAIMS
 
 ROOT = Path(__file__).parents[1]
 GALLERY = {
     "fig10": "Figure 10: adversarial training on Planes",
     "adversaries": "The same, under three training adversaries",
-    "certified": "Exact and certified robustness",
+    "certified": "The exact robustness of the networks and of 1-NN",
     "controls": "Controls",
-    "fig13": "Figure 13: MNIST",
+    "fig11": "Figure 11: denser grids, under BIM and exactly",
 }
 CONFIG_INTRODUCTION = """# Config
 
@@ -30,13 +31,26 @@ option. An unknown key or an impossible value stops the run before any job.
 """
 RESULTS_INTRODUCTION = """# Results
 
-The verdicts of a default-scale run, from `figures/claims.csv`. `make docs` generates this page.
+The verdicts of a default-scale run, from `figures/claims.csv` and `figures/checks.csv`. `make docs` generates this page.
 
 A claim has one or more parts, each measured with a 95% interval over retrainings or test points. A part holds if its
-interval meets the criterion, fails if the interval lies wholly outside it, and is otherwise open. The verdict is
-*reproduced* if all parts hold, *partly* if some do, *not reproduced* if none holds and one fails, and otherwise
-*inconclusive*. The intervals are not corrected for multiple comparisons, and the criteria are our reading of the
-papers' words. A verdict speaks of our settings: the caveats say what the papers leave unknown.
+interval meets the criterion, fails if the interval lies wholly outside it, and is otherwise open. A value without an
+interval is the same in every retraining, or was measured once.
+
+| Verdict | When |
+|---|---|
+| reproduced | Every part holds |
+| partly | Some part holds, and some part fails |
+| not reproduced | Some part fails, and none holds |
+| inconclusive | No part fails, and some part is open |
+| untested | The run is below the scale that the claim speaks of, whichever way its numbers point |
+
+The intervals are not corrected for multiple comparisons, and the criteria are our reading of the papers' words. A verdict
+speaks of our settings: the caveats say what the papers leave unknown.
+"""
+PARTIAL_RUN = """
+This run built only some of the figures, so {count} claims and checks are not listed. Those on [MNIST](mnist.md#verdicts) and
+on [Adversarial Spheres](spheres.md#verdicts) are on their own pages.
 """
 HEADINGS = {
     "conclusion": "Do the conclusions hold under a sound evaluation?",
@@ -53,14 +67,21 @@ def config_reference() -> str:
     return CONFIG_INTRODUCTION + "".join(line(f"`{key}`", f"`{json.dumps(value)}`", text) for key, value, text in keys)
 
 
-def results(claims: pd.DataFrame) -> str:
+def results(claims: pd.DataFrame, checks: pd.DataFrame) -> str:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in claims["verdict"].value_counts().items())
     text = f"{RESULTS_INTRODUCTION}\nOf {len(claims)} claims: {counts}.\n"
+    if missing := len(CLAIMS) - len(claims) - len(checks):
+        text += PARTIAL_RUN.format(count=missing)
     for aspect, heading in HEADINGS.items():
         text += f"\n## {heading}\n\n" + line("Verdict", "Claim", "Paper", "Criterion", "Measured") + line(*["---"] * 5)
         for row in claims[claims["aspect"] == aspect].to_dict("records"):
             claim = f"{row['claim']}<br><sub>{row['source']}. {row['caveat']}</sub>"
             text += line(row["verdict"], claim, row["paper"], row["criterion"], row["parts"].replace("; ", "<br>"))
+    text += "\n## Our own checks\n\nThe papers claim none of this, so the answers are no verdict on them.\n\n"
+    text += line("Answer", "Question", "Criterion for a yes", "Measured") + line(*["---"] * 4)
+    for row in checks.to_dict("records"):
+        question = f"{row['question']}<br><sub>{row['caveat']}</sub>"
+        text += line(row["answer"], question, row["criterion"], row["parts"].replace("; ", "<br>"))
     pictures = [f"\n### {title}\n\n![{title}](gallery/{name}.png)\n" for name, title in GALLERY.items()]
     return text + "\n## Gallery\n" + "".join(pictures)
 
@@ -68,8 +89,8 @@ def results(claims: pd.DataFrame) -> str:
 if __name__ == "__main__":
     (ROOT / "config/README.md").write_text(config_reference(), encoding="utf-8")
     if (ROOT / "figures/claims.csv").exists():
-        verdicts = pd.read_csv(ROOT / "figures/claims.csv", keep_default_na=False)
-        (ROOT / "docs/results.md").write_text(results(verdicts), encoding="utf-8")
+        tables = (pd.read_csv(ROOT / f"figures/{name}.csv", keep_default_na=False) for name in ("claims", "checks"))
+        (ROOT / "docs/results.md").write_text(results(*tables), encoding="utf-8")
         (ROOT / "docs/gallery").mkdir(exist_ok=True)
         for figure in GALLERY:
             shutil.copy(ROOT / f"figures/{figure}.png", ROOT / "docs/gallery")
