@@ -206,6 +206,7 @@ def test_the_config_names_a_bad_key(bad):
 
 def test_figures_below_the_papers_scale_say_so():
     paper = {"relu_points": 50_000_000, "quadratic_points": 50_000_000, "test_points": 20_000_000}
+    paper |= {"training_set_points": 50_000_000, "other_dimension_points": 50_000_000}
     for values, below in (({"mnist": {"training_images": 300}}, True), ({"spheres": paper}, False)):
         for figure in plan.declare(load_config(values)).values():
             assert any(note.startswith("Below the paper's scale") for note in figure.notes) == below

@@ -51,7 +51,7 @@ def test_a_resumed_run_gives_every_snapshot_bit_for_bit(architecture, stops, epo
 
 def test_other_settings_and_a_lost_snapshot_are_named(saved):
     whole = list(snapshots(relu_network, saved))
-    with pytest.raises(UserError, match="other settings"):
+    with pytest.raises(UserError, match="other data"):
         list(snapshots(relu_network, saved, training_set=1000))
     saved.with_name(f"{saved.name}.epoch2").unlink()
     with pytest.raises(UserError, match=r"epoch2\. Delete it"):
