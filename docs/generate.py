@@ -31,7 +31,7 @@ option. An unknown key or an impossible value stops the run before any job.
 """
 RESULTS_INTRODUCTION = """# Results
 
-The verdicts of a default-scale run, from `figures/claims.csv` and `figures/checks.csv`. `make docs` generates this page.
+The verdicts of a default-scale run, from `claims.csv` and `checks.csv` in `figures/`. `make docs` generates this page.
 
 A claim has one or more parts, each measured with a 95% interval over retrainings or test points. A part holds if its
 interval meets the criterion, fails if the interval lies wholly outside it, and is otherwise open. A value without an
@@ -45,12 +45,12 @@ interval is the same in every retraining, or was measured once.
 | inconclusive | No part fails, and some part is open |
 | untested | The run is below the scale that the claim speaks of, whichever way its numbers point |
 
-The intervals are not corrected for multiple comparisons, and the criteria are our reading of the papers' words. A verdict
-speaks of our settings: the caveats say what the papers leave unknown.
+The intervals are not corrected for multiple comparisons, and the criteria are our reading of the papers' words. A
+verdict speaks of our settings: the caveats say what the papers leave unknown.
 """
 PARTIAL_RUN = """
-This run built only some of the figures, so {count} claims and checks are not listed. Those on [MNIST](mnist.md#verdicts) and
-on [Adversarial Spheres](spheres.md#verdicts) are on their own pages.
+This run built only some of the figures, so {count} claims and checks are not listed. Those on
+[MNIST](mnist.md#verdicts) and on [Adversarial Spheres](spheres.md#verdicts) are on their own pages.
 """
 HEADINGS = {
     "conclusion": "Do the conclusions hold under a sound evaluation?",

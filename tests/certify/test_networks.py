@@ -126,7 +126,12 @@ def test_nearest_neighbours_heed_fixed_features():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"y": [7] * 12}, "label 7"), ({"fixed": [6]}, "fixed must"), ({"bounds": (0, 0.5)}, "outside the bounds")],
+    [
+        ({"y": [7] * 12}, "label 7"),
+        ({"fixed": [6]}, "fixed must"),
+        ({"fixed": [0, 0, 1, 1, 0, 0]}, "mask of 0 and 1"),
+        ({"bounds": (0, 0.5)}, "outside the bounds"),
+    ],
 )
 def test_bad_input_is_named(change, message):
     model, x, y = problem()

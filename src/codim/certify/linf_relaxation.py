@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.certify.linear import ROUNDING
+from codim.engines.linear_search import ROUNDING
 
 _PENALTY = 100.0  # for leaving a branch's side, in units of the largest term; it keeps every program feasible
 _OPTIONS: dict[str, bool | int | float | str] = {

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.certify.linear import ROUNDING
 from codim.certify.linf_relaxation import Point
+from codim.engines.linear_search import ROUNDING
 
 _STEPS, _MOST_RIVALS = 60, 10
 _PUSHES = 2.0 ** np.arange(-52, -9, 2)  # past the boundary, as shares of the step

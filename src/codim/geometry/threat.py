@@ -65,6 +65,8 @@ def _sides(bounds: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, Any]:
 def _mask(fixed: Any, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
     if fixed is None or not (given := as_array(fixed)).size:
         return None
+    if given.dtype != bool and (len(np.unique(given)) < given.size or (given.shape == shape and given.max() <= 1)):
+        raise ValueError("fixed looks like a mask of 0 and 1: give True and False, or distinct indices")
     mask = np.zeros(math.prod(shape), bool)
     try:
         mask[np.broadcast_to(given, shape).ravel() if given.dtype == bool else given] = True

@@ -94,5 +94,5 @@ def shared_legend(figure: Figure, *, collapsed: bool = False, columns: int = 5) 
         entries |= dict(zip(labels, handles, strict=True))
     if collapsed:
         entries["A collapsed run"] = Line2D([], [], color=GREY, **_COLLAPSED)
-    columns = math.ceil(len(entries) / math.ceil(len(entries) / columns)) if entries else 1  # in rows of about equal length
+    columns = math.ceil(len(entries) / math.ceil(len(entries) / columns)) if entries else 1  # in even rows
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, columnspacing=1.2)
