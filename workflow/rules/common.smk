@@ -43,7 +43,7 @@ wildcard_constraints:
 
 this_run = Run(
     catalogue,
-    forced={str(name) for name in workflow.dag_settings.forcerun} if workflow.dag_settings else set(),
+    forced=lambda: workflow.dag_settings.forcerun,  # known only once the rules are read
     bundled=not workflow.is_main_process or workflow.resource_settings.nodes is not None,  # a cluster needs `--jobs`
     main=workflow.is_main_process,
 )

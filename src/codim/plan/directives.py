@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +24,10 @@ _RULES = {"report": "page"}
 
 @dataclass(frozen=True)
 class Run:
-    """`forced` holds the rules and files of `--forcerun`. Only the `main` process decides what has to run."""
+    """`forced` gives the rules and files of `--forcerun`. Only the `main` process decides what has to run."""
 
     catalogue: Catalogue
-    forced: set[str]
+    forced: Callable[[], Collection[object]]
     bundled: bool
     main: bool
 
@@ -38,7 +38,7 @@ class Run:
 
     def as_input(self, made: Artifact) -> str:
         """A name fixes the contents, so the age, which copying changes, counts only after a forced job."""
-        renewed = self.forced and any(map(self._is_forced, made.lineage()))
+        renewed = self.forced() and any(map(self._is_forced, made.lineage()))
         return made.path if renewed and made.stage != "dataset" else ancient(made.path)
 
     def unused(self, wildcards: Any) -> str:
@@ -47,7 +47,9 @@ class Run:
 
     def _is_forced(self, made: Artifact) -> bool:
         rule = "attack_large" if made.temporary else _RULES.get(made.stage, made.stage)
-        return made.stage != "dataset" and any(name == made.path or name.endswith(rule) for name in self.forced)
+        return made.stage != "dataset" and any(
+            name == made.path or name.endswith(rule) for name in map(str, self.forced())
+        )
 
 
 class Stage:
