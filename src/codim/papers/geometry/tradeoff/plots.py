@@ -49,7 +49,8 @@ def _draw_medians(ax: Axes, rows: pd.DataFrame) -> None:
     network = rows[(rows["classifier"] == "network") & (rows["status"] == "ok")].groupby("ambient_dimension")
     mean, low, high = np.reshape([mean_interval(at["median_radius"]) for _, at in network], (-1, 3)).T
     ax.errorbar(list(network.groups), mean, [mean - low, high - mean], color="black", marker="o", label="Network")
-    ax.fill_between(list(network.groups), network["median_lower"].mean(), mean, color=GREY, alpha=0.3, linewidth=0)
+    lower = network["median_lower"].mean()
+    ax.fill_between(lower.index, lower, mean, color=GREY, alpha=0.3, linewidth=0, label="Left open")
     exact = rows[rows["classifier"] == "linf_axis"].groupby("ambient_dimension")["median_radius"].first()
     ax.plot(exact, "-.", color=GREY, label="Λ∞, exact")
     ax.plot(exact.index, 1 / np.sqrt(exact.index), "--", color=GREY, label="1/√d")
