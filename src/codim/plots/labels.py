@@ -110,6 +110,6 @@ def unsolved_note(table: pd.DataFrame) -> str:
     once = rows[rows["epsilon"] == rows["epsilon"].min()]
     most = (rows["n_open"] / rows["n_points"]).max()
     return (
-        f"The search left {once['n_unsolved'].sum():,.0f} of {once['n_points'].sum():,.0f} radii open. Curves count them at "
-        f"their proved lower ends, which takes up to {most:.2g} off one network's accuracy."
+        f"The search left {once['n_unsolved'].sum():,.0f} of {once['n_points'].sum():,.0f} radii open. Curves count "
+        f"them at their proved lower ends, which takes up to {most:.2g} off one network's accuracy."
     )
