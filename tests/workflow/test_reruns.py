@@ -114,6 +114,17 @@ def test_a_users_file_stops_the_run_before_any_job(project, name):
     assert len(list(project.folder.glob("data/models/*"))) == 1
 
 
+def test_what_follows_a_redrawn_figure_is_built_too(project):
+    project.edit("src/codim/plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0")
+    assert project.planned("--config", "figures=[fig1,fig10]") == {"figure": 4, "page": 1, "all": 1}
+
+
+def test_what_follows_a_forced_dataset_is_built_where_it_is_missing(project):
+    shutil.rmtree(project.folder / "data/evaluations")
+    shutil.rmtree(project.folder / "figures")
+    assert project.planned(FIGURE, "--forcerun", "dataset") == {"dataset": 1, "evaluate": 2, "figure": 1}
+
+
 def test_an_outdated_figure_from_the_future_is_redrawn(project):
     for path in project.folder.glob("figures/fig10.*"):
         os.utime(path, (time.time() + 3600,) * 2)

@@ -59,9 +59,17 @@ class Stage:
 
     def inputs(self, *stages: str) -> Callable[[Any], list[str]]:
         """The job's inputs that these stages make."""
-        return lambda wildcards: [
-            self.run.as_input(made) for made in self._planned(wildcards).inputs.values() if made.stage in stages
-        ]
+
+        def paths(wildcards: Any) -> list[str]:
+            job = self._planned(wildcards)
+            # Below a job that runs, Snakemake looks no further than an ancient input, even at a missing output.
+            due = job.stage == "evaluate" and not Path(job.path).exists()
+            if isinstance(job, Published):
+                due = Ledger(Path(job.path)).digest != job.digest or not all(path.exists() for path in job.paths)
+            chosen = [made for made in job.inputs.values() if made.stage in stages]
+            return [made.path if due else self.run.as_input(made) for made in chosen]
+
+        return paths
 
     def outdated(self, wildcards: Any) -> str:
         """An input that is newer than a fixed-name output exactly when that was made from another digest."""
