@@ -125,6 +125,10 @@ class Opponent(NamedTuple):
         """The random start, which a CUDA graph has to be given."""
         return cube_noise(rng, x)
 
+    def fused_with(self, learner: Any, batches: Any) -> Callable[..., Scalar] | None:
+        """One function for both the attack and the update, where an engine has one."""
+        return None
+
     def perturb(self, x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
         """The adversarial batch, within the share `strength` of the budget."""
         whole = isinstance(strength, float) and strength == 1

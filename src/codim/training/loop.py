@@ -25,7 +25,7 @@ from codim.progress import Progress
 from codim.runtime import Scalar, flushed_denormals, seeded_torch
 from codim.training.batches import Batches, Shuffled
 from codim.training.checkpoint import Checkpoint, remove_checkpoint
-from codim.training.learners import AutogradLearner, Loss, learner_for
+from codim.training.learners import AutogradLearner, Learner, Loss, learner_for
 from codim.training.recipe import Recipe
 
 if TYPE_CHECKING:  # so that natural training depends on no attack
@@ -103,11 +103,15 @@ def epochs(
     fixed: Any = None,
     seed: int = 0,
     checkpoint: Path | None = None,
+    learner: Learner | None = None,
 ) -> Iterator[float]:
-    """Yield each epoch's mean loss, with the model in evaluation mode meanwhile."""
+    """Yield each epoch's mean loss, with the model in evaluation mode meanwhile.
+
+    The weights are updated by the quickest learner that fits, unless one is given.
+    """
     example, _ = next(batches.epoch(recipe.batch_size, np.random.default_rng(0)))
     network = Network(model)
-    learner = learner_for(network, batches, example, recipe, loss, attacked=adversary is not None)
+    learner = learner or learner_for(network, batches, example, recipe, loss, attacked=adversary is not None)
     opponent = adversary.against(network, example, bounds, fixed) if adversary else None
 
     def eager_step(x: Tensor, y: Tensor, noise: Tensor | None, rate: Scalar, strength: Scalar) -> Scalar:
@@ -115,7 +119,7 @@ def epochs(
             x = opponent.perturb(x, y, noise, strength)
         return learner.update(x, y, rate, strength)
 
-    step: Callable[..., Any] = eager_step
+    step: Callable[..., Any] = (opponent and opponent.fused_with(learner, batches)) or eager_step
     if example.is_cuda and "cuda_graph" not in SWITCHED_OFF and is_replayable(network, example, loss, opponent):
         from codim.engines.cuda_graph import Graphed
 
