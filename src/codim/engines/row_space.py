@@ -1,6 +1,7 @@
 """The fast engine: prepares a shallow network's matrices for the row-space kernel."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,6 +63,11 @@ def ascend_row_space(
         for b in range(len(radii)):
             land(np.matmul(c[b], w1, out=points[b, rows]), cube[rows], a[b] * scales, clean[rows], radii[b])
     return Perturbed(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
+
+
+def fused_step(opponent: Any, learner: Any, batches: Any) -> Any:
+    """One call for a training step's attack and update, or None where they stay apart."""
+    return None
 
 
 def _product(x: NDArray, w1: NDArray) -> NDArray:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
 from codim.attacks.balls import cube_noise
 from codim.attacks.paths import falls_short
 from codim.attacks.reference import Backend, ascend_cleverhans
+from codim.engines import SWITCHED_OFF
 from codim.engines.choice import fast_engine
 from codim.errors import UserError
 from codim.geometry.norms import NormLike, as_norm
@@ -24,6 +25,8 @@ from codim.models.logits import Logits, lead_of, two_columns
 from codim.models.state import evaluation_mode, set_mode
 from codim.models.structure import is_own
 from codim.runtime import Scalar
+from codim.training.batches import Batches
+from codim.training.learners import AutogradLearner, Learner
 
 
 @dataclass(frozen=True)
@@ -115,19 +118,35 @@ def _in_place(network: Network, batch: Tensor) -> Engine:
     return attack
 
 
-class Opponent(NamedTuple):
+class FusedStep(Protocol):
+    """Both the attack and the update, by one engine."""
+
+    def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
+        """The random start."""
+
+    def __call__(self, x: Tensor, y: Tensor, noise: Tensor, rate: float, strength: float) -> float:
+        """Take one step, and return the attacked batch's loss before it."""
+
+
+@dataclass
+class Opponent:
     engine: Engine
     ascent: Ascent
     eps: float
     backend: Backend
+    fused: FusedStep | None = None
 
     def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
         """The random start, which a CUDA graph has to be given."""
-        return cube_noise(rng, x)
+        return self.fused.draw(rng, x) if self.fused else cube_noise(rng, x)
 
-    def fused_with(self, learner: Any, batches: Any) -> Callable[..., Scalar] | None:
+    def fused_with(self, learner: Learner, batches: Batches) -> FusedStep | None:
         """One function for both the attack and the update, where an engine has one."""
-        return None
+        if "row_space" not in SWITCHED_OFF and not isinstance(learner, AutogradLearner):
+            from codim.engines.row_space import fused_step
+
+            self.fused = fused_step(self, learner, batches)
+        return self.fused
 
     def perturb(self, x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:
         """The adversarial batch, within the share `strength` of the budget."""
