@@ -16,7 +16,7 @@ from codim.papers.verdicts import judge_claims
 CLAIMS = [claim for claim in verdicts.CLAIMS if not claim.id.startswith("spheres")]
 RANK = {1: 0, 10: 1, 100: 2, 500: 3}
 SYNTHETIC = {"codim": list(RANK), "epsilon": [0.8, 0.9, 0.95], "seed": range(12)}
-IMAGES = {"dataset": "mnist", "epsilon": [0.1, 0.2, 0.3, 0.4, 0.5], "seed": 0}
+IMAGES = {"dataset": "mnist", "epsilon": [0.1, 0.2, 0.3, 0.4, 0.5], "seed": range(3)}
 
 
 def rows(value, column="accuracy", **columns):
@@ -120,7 +120,9 @@ def world(true):
         "certified_mnist": pd.concat(
             [
                 images,
-                rows(lambda _: pick(0.9, 0.01), kind="exact", classifier="nearest_neighbor", **IMAGES),
+                rows(
+                    lambda _: pick(0.9, 0.01), kind="exact", classifier="nearest_neighbor", **IMAGES | {"seed": np.nan}
+                ),
             ]
         ),
         "controls": pd.concat(
@@ -145,7 +147,7 @@ WORLDS = {true: world(true) for true in (True, False)}
 
 @pytest.mark.parametrize("claim", CLAIMS, ids=lambda claim: claim.id)
 def test_the_verdict_follows_the_data(claim):
-    def verdict(tables, scale="retrained"):
+    def verdict(tables, scale="paper"):
         row = claim.judge(tables, scale)
         assert ("verdict" in row) != (claim.aspect == "check")
         return row.get("verdict") or VERDICTS[ANSWERS.index(row["answer"])]
@@ -153,7 +155,7 @@ def test_the_verdict_follows_the_data(claim):
     assert (verdict(WORLDS[True]), verdict(WORLDS[False])) == ("reproduced", "not reproduced")
     assert verdict(WORLDS[True], "smoke") == verdict(WORLDS[False], "smoke") == "untested"
     collapsed = {name: table.assign(status="collapsed") for name, table in WORLDS[True].items()}
-    assert verdict(collapsed) == "inconclusive"
+    assert verdict(collapsed) == ("untested" if claim.enough else "inconclusive")
     diverged = dict.fromkeys(WORLDS[True], pd.DataFrame({"seed": [0], "status": "diverged"}))
     assert verdict(diverged) == "inconclusive"
 
@@ -183,8 +185,10 @@ def test_a_difference_is_close_to_welchs_interval_and_no_narrower():
 
 
 @pytest.mark.parametrize("true", [True, False])
-def test_one_mnist_network_says_nothing_past_its_training_budget(true):
-    judged = judge_claims(WORLDS[true], scales=dict.fromkeys(WORLDS[true], "paper")).set_index("id")["verdict"]
+@pytest.mark.parametrize("networks", [1, 2])
+def test_under_three_mnist_networks_say_nothing_past_their_training_budget(true, networks):
+    tables = {name: WORLDS[true][name].query(f"seed < {networks}") for name in ("fig13", "fig17")}
+    judged = judge_claims(tables, scales=dict.fromkeys(tables, "paper")).set_index("id")["verdict"]
     past = {f"mnist-{attack}-{subject}" for attack in ("bim", "fgsm") for subject in ("nn", "network", "beyond")}
     assert set(judged.index[judged == "untested"]) == past
 

@@ -66,6 +66,8 @@ class Mnist(Section):
     ]
     """Where to download from, in order."""
     checksums: Checksums = Checksums()
+    retrainings: PositiveInt = 1
+    """How many natural and robust networks to train, each from its own seed. A `checkpoint` stays one network."""
     training_images: PositiveInt | None = None
     """Train on the first so many images only."""
     test_images: PositiveInt = 2000

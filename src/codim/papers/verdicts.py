@@ -25,5 +25,5 @@ def judge_claims(tables: Mapping[str, pd.DataFrame], *, scales: Mapping[str, str
         for claim in CLAIMS
         if (claim.aspect == "check") == own and all(name in tables for name in claim.tables)
     ]
-    empty = ["id", "question", "answer", "scale"] if own else ["id", "source", "claim", "verdict", "scale"]
-    return pd.DataFrame(rows, columns=None if rows else empty)
+    empty = ["id", "question", "answer"] if own else ["id", "source", "claim", "verdict"]
+    return pd.DataFrame(rows, columns=None if rows else [*empty, "close", "scale"])

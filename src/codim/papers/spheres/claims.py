@@ -34,7 +34,7 @@ CLAIMS = [
     Claim(
         "spheres-closest-pair", _SOURCE, "The closest pair of 10,000 random points is 1.25 apart.",
         "1.25", "Distance on the inner sphere", near(1.25, 0.05), _RELU, measure.closest_pair,
-        caveat="One draw, with no interval.",
+        caveat="One draw, with no interval.", trained=False,
     ),
     _trained(
         "spheres-errors-are-near", _SOURCE, "Errors are far nearer to a point than other samples are.",
@@ -86,7 +86,7 @@ CLAIMS = [
         "spheres-ignored-input", _SOURCE, "At n = 2000, an error of 1e-14 allows ignoring 62% of the input.",
         "0.62", "The largest share that can be ignored", near(0.62, 0.02), _QUADRATIC,
         partial(measure.ignorable, dimension=2000, error=1e-14),
-        caveat="The summary does not say how the threshold was set; ours is the best one.",
+        caveat="The summary does not say how the threshold was set; ours is the best one.", trained=False,
     ),
     Claim(
         "spheres-under-bound", _SOURCE, "No network's errors are farther away than the cap bound allows.",
@@ -101,12 +101,13 @@ CLAIMS = [
     Claim(
         "spheres-mnist-variance", _SOURCE, "A few principal directions hold most of MNIST's variance.",
         "most", "Share of the first 20", above(0.5), _MNIST, partial(measure.leading_variance, components=20),
+        trained=False,
     ),
     Claim(
         "spheres-mnist-half-space", _SOURCE, "On MNIST, a half-space as error set beats the spheres' bound.",
         "comparatively high", "Distance along the first direction at 1% error, over the bound", above(2),
         _MNIST, partial(measure.top_half_space, share=0.01), "conclusion",
-        "The bound is that of a sphere with MNIST's dimension and total variance.",
+        "The bound is that of a sphere with MNIST's dimension and total variance.", trained=False,
     ),
 ]
 # fmt: on

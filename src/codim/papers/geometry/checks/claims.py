@@ -56,7 +56,7 @@ CLAIMS = [
         "planes-nn-staggered", "Does a 1-cover of Planes make 1-NN robust where the two grids are not aligned?",
         "Exact robust accuracy at ε = 0.9", above(0.98), ("controls",),
         partial(at, 0.9, variant="staggered", classifier="nearest_neighbor", kind="exact"),
-        "The paper's Theorem 4 predicts the failure from ε = 0.75.",
+        "The paper's Theorem 4 predicts the failure from ε = 0.75.", trained=False,
     ),
     check(
         "angles-chance", "Are FGSM's perturbations nearer the normal space than random directions are?",

@@ -41,6 +41,7 @@ CLAIMS = [
         "circles-nn-exact", "Section 8.1", "On Circles, 1-NN is robust at every codimension.", "robust",
         "Exact robust accuracy at ε = 0.95", above(0.98), ("certified",),
         partial(at, 0.95, dataset="circles", classifier="nearest_neighbor", kind="exact"), "conclusion",
+        trained=False,
     ),
     varies_less("sgd-spread-circles", _FIG15, "Circles", "much less", ("fig15", "fig9")),
     Claim(

@@ -42,13 +42,17 @@ def _confidence(table: pd.DataFrame) -> Parts:
     return {"": share_interval(int(sure), int(fooled))} if fooled > 0 else {}
 
 
+def _several_networks(table: pd.DataFrame) -> bool:
+    return select(table, model="robust", classifier="network")["seed"].nunique() >= 3
+
+
 _LEAD = "1-NN's accuracy less the network's"
 
 
 def _under(attack: str, source: str, table: str, left: float, band: tuple[float, float]) -> list[Claim]:
     """The paper says the same of BIM and of FGSM, but for what is `left` of the robust network at ε = 0.5."""
     name, robust = attack.upper(), {"model": "robust", "attack": attack}
-    past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, needs="retrained")
+    past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, enough=_several_networks)
     return [
         Claim(
             f"mnist-natural-{attack}", source, f"Under {name}, 1-NN is far more accurate than the natural network.",
@@ -95,7 +99,7 @@ CLAIMS = [
     Claim(
         "neighbor-attack-fools-nn", _FIG13, "The neighbour attack fools 1-NN.", "tricked", "Accuracy at ε = 0.3",
         below(0.7), ("fig13",), partial(_accuracy, eps=0.3, attack="neighbor", classifier="nearest_neighbor"),
-        caveat=_WALK,
+        caveat=_WALK, trained=False,
     ),
     Claim(
         "neighbor-attack-spares-network", _FIG13, "Its examples do not fool the robust network.", "not tricked",
@@ -118,7 +122,7 @@ CLAIMS = [
     check(
         "mnist-nn-better-exact", "Against the worst attack, does 1-NN stay robust on MNIST beyond ε = 0.3?",
         "1-NN's exact robust accuracy at ε = 0.4", above(0.2), ("certified_mnist",),
-        partial(_accuracy, eps=0.4, dataset="mnist", kind="exact"),
+        partial(_accuracy, eps=0.4, dataset="mnist", kind="exact"), trained=False,
     ),
 ]
 # fmt: on

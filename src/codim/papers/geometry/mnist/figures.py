@@ -16,6 +16,8 @@ from codim.plan.declaration import Declaration, changed, changes_note
 
 TRAINING_IMAGES, TEST_IMAGES = 60_000, 10_000
 MODELS = ("natural", "robust")
+_ACCURACY = "codim.jobs.accuracy:accuracy_under_attack"
+_NEIGHBOR_ALONE = call(_ACCURACY, classifiers=["nearest_neighbor"], made_for="nearest_neighbor")
 
 
 class MnistStudy:
@@ -43,8 +45,8 @@ class MnistStudy:
         engines_off = "row_space", "shallow_update", "stack_update"
         return stages.dataset("mnist", make, (TEST_IMAGES, 28 * 28), source, engines_off, dataset="mnist")
 
-    def network(self, model: str) -> Artifact:
-        """The `natural` or the `robust` network."""
+    def networks(self, model: str) -> list[Artifact]:
+        """The `natural` or the `robust` networks. Each has its own job, so more retrainings reuse the first ones."""
         recipe: Natural = getattr(self.mnist, model)
         architecture = call("codim.models.convnet:madry_network", initialization=recipe.initialization)
         if recipe.checkpoint is not None:
@@ -52,7 +54,7 @@ class MnistStudy:
             if not path.is_file():
                 raise UserError(f"config key mnist.{model}.checkpoint: there is no file {path}")
             fit = call("codim.papers.geometry.mnist.own_weights:adopt", weights=path)
-            return stages.networks(self.data, f"{model}-own", architecture, fit, [range(1)], self.cost, model=model)[0]
+            return stages.networks(self.data, f"{model}-own", architecture, fit, [range(1)], self.cost, model=model)
         schedule = {"epochs", "max_steps", "batch_size", "learning_rate", "schedule", "ramp"}
         adversary = None
         if isinstance(recipe, Robust):
@@ -67,20 +69,21 @@ class MnistStudy:
         images = recipe.epochs * (self.mnist.training_images or TRAINING_IMAGES)
         images = min(images, (recipe.max_steps or images) * recipe.batch_size)
         cost = self.cost.of_passes(images * (PASSES_AN_UPDATE + (2 * adversary["steps"] if adversary else 0)))
-        return stages.networks(self.data, model, architecture, fit, [range(1)], cost, **columns)[0]
+        seeds = stages.seed_batches(self.mnist.retrainings, 1)
+        return stages.networks(self.data, model, architecture, fit, seeds, cost, **columns)
 
-    def attacked(self, model: str, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
+    def attacked(self, network: Artifact, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
         options = self.mnist.model_dump(include={"budgets", "steps", "step_size"})
         options |= {"norm": "inf", "sample": self.mnist.test_images, "backend": backend}
-        return stages.gradient_examples(self.network(model), attack, **options | changes)
+        return stages.gradient_examples(network, attack, **options | changes)
 
-    def pgd(self, model: str, norm: str = "inf", sample: int | None = None) -> Artifact:
+    def pgd(self, network: Artifact, norm: str = "inf", sample: int | None = None) -> Artifact:
         path: dict[str, Any] = {
             "steps": self.mnist.pgd_steps,
             "step_size": None,
             "sample": sample or self.mnist.test_images,
         }
-        return self.attacked(model, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
+        return self.attacked(network, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
 
     def budget(self, norm: str) -> float:
         return self.mnist.eps_inf if norm == "inf" else self.mnist.eps_2
@@ -93,7 +96,7 @@ class MnistStudy:
         described |= {"sample": sample, "cost": cost, "classifiers": stages.NEAREST_NEIGHBOR}
         return stages.examples(self.data, "neighbor-linf", sweep, budgets, **described)
 
-    def projected(self, norm: str) -> Artifact:
+    def projected(self, network: Artifact, norm: str) -> Artifact:
         mnist = self.mnist
         sweep = call(
             "codim.papers.geometry.mnist.projection_sweep:projection_sweep",
@@ -101,7 +104,7 @@ class MnistStudy:
             candidates=mnist.projection_candidates,
         )
         return stages.examples(
-            self.network("robust"),
+            network,
             f"projection-l{norm}",
             sweep,
             [self.budget(norm)],
@@ -115,10 +118,24 @@ class MnistStudy:
     def iterative_attacks(self) -> list[Artifact]:
         """Both classifiers' accuracy on BIM's examples for each network, and on those made for 1-NN."""
         on_neighbors = self.against_neighbors(self.mnist.budgets, self.mnist.test_images)
+        transferred: dict[str, Any] = {"made_for": "nearest_neighbor", "classifiers": ["network"]}
         return [
-            *(stages.accuracy(self.attacked(model, "bim", self.backend)) for model in MODELS),
-            stages.accuracy(on_neighbors, self.network("robust"), made_for="nearest_neighbor"),
+            *(stages.accuracy(self.attacked(network, "bim", self.backend)) for network in self.all_networks),
+            *(stages.accuracy(on_neighbors, network, **transferred) for network in self.networks("robust")),
+            stages.evaluation(
+                self.data,
+                "neighbor-linf-accuracy",
+                _NEIGHBOR_ALONE,
+                {"examples": on_neighbors},
+                cost=self.search_cost(self.mnist.test_images * len(self.mnist.budgets)),
+                classifiers=stages.NEAREST_NEIGHBOR,
+                model="robust",  # the panel that it shares
+            ),
         ]
+
+    @property
+    def all_networks(self) -> list[Artifact]:
+        return [network for model in MODELS for network in self.networks(model)]
 
     @property
     def scale(self) -> str:
@@ -156,18 +173,12 @@ def _length(recipe: Natural) -> str:
 
 def declare(config: Config) -> dict[str, Declaration]:
     study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
-    robust = study.network("robust")
+    robust = study.networks("robust")
     curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
     pictured = min(mnist.test_images, 100)
-    pictures = {
-        "against_neighbors": study.against_neighbors([mnist.eps_inf], pictured),
-        "against_network": study.attacked("robust", "bim", budgets=[mnist.eps_inf], sample=pictured),
-    }
     queries = "codim.papers.geometry.mnist.queries:accuracy_by_queries"
-    clean = "codim.jobs.accuracy:accuracy_under_attack"
-    alone = call(clean, classifiers=["nearest_neighbor"], made_for="nearest_neighbor")
     figures = {
         "fig13": Declaration(
             "MNIST under L∞ attacks: BIM against the natural and the robust network, with 1-NN scored on the "
@@ -182,12 +193,16 @@ def declare(config: Config) -> dict[str, Declaration]:
             call("codim.papers.geometry.mnist.gallery_plot:image_gallery"),
             [
                 stages.evaluation(
-                    robust,
+                    network,
                     "gallery",
                     call("codim.papers.geometry.mnist.gallery:gallery"),
-                    pictures,
+                    {
+                        "against_neighbors": study.against_neighbors([mnist.eps_inf], pictured),
+                        "against_network": study.attacked(network, "bim", budgets=[mnist.eps_inf], sample=pictured),
+                    },
                     classifiers=stages.NEAREST_NEIGHBOR,
                 )
+                for network in robust
             ],
             notes=study.notes(
                 f"L∞, ε = {mnist.eps_inf:g}; {walk}. The first images of a seeded sample, one a digit, that both "
@@ -198,7 +213,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "fig17": Declaration(
             "MNIST under L∞ FGSM against the natural and the robust network, with 1-NN on the same images.",
             curves,
-            [stages.accuracy(study.attacked(model, "fgsm", backend)) for model in MODELS],
+            [stages.accuracy(study.attacked(network, "fgsm", backend)) for network in study.all_networks],
             notes=study.notes(f"MNIST, FGSM in [0, 1].{through}", mnist.test_images),
         ),
         "projection_attack": Declaration(
@@ -206,11 +221,12 @@ def declare(config: Config) -> dict[str, Declaration]:
             "on the same images.",
             call("codim.papers.geometry.mnist.query_plot:query_curves"),
             [
-                stages.evaluation(robust, "queries", call(queries, gradient_steps=steps), {"examples": found})
+                stages.evaluation(network, "queries", call(queries, gradient_steps=steps), {"examples": found})
                 for norm in ("inf", "2")
+                for network in robust
                 for found, steps in (
-                    (study.projected(norm), None),
-                    (study.pgd("robust", norm, mnist.projection_images), mnist.pgd_steps),
+                    (study.projected(network, norm), None),
+                    (study.pgd(network, norm, mnist.projection_images), mnist.pgd_steps),
                 )
             ],
             notes=study.notes(
@@ -225,23 +241,23 @@ def declare(config: Config) -> dict[str, Declaration]:
             [
                 *(
                     stages.evaluation(
-                        study.network(model),
+                        network,
                         "clean",
-                        call(clean, classifiers=["network"]),
+                        call(_ACCURACY, classifiers=["network"]),
                         cost=study.cost.of_passes(TEST_IMAGES),
                         attack="none",
                     )
-                    for model in MODELS
+                    for network in study.all_networks
                 ),
                 stages.evaluation(
                     study.data,
                     "clean",
-                    alone,
+                    _NEIGHBOR_ALONE,
                     cost=study.search_cost(TEST_IMAGES),
                     classifiers=stages.NEAREST_NEIGHBOR,
                     attack="none",
                 ),
-                *(stages.accuracy(study.pgd(model), classifiers=["network"]) for model in MODELS),
+                *(stages.accuracy(study.pgd(network), classifiers=["network"]) for network in study.all_networks),
             ],
             notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None),
         ),

@@ -74,6 +74,7 @@ CLAIMS = [
         "planes-nn-exact", "Section 8.1", "On the paper's Planes, 1-NN is robust up to the reach.", "perfect",
         "Exact robust accuracy at ε = 0.95", above(0.98), ("certified",),
         partial(at, 0.95, dataset="planes", classifier="nearest_neighbor", kind="exact"), "conclusion",
+        trained=False,
     ),
     Claim(
         "cover-helps", _FIG11, "A denser training grid makes adversarial training more robust.", "improves",
