@@ -10,5 +10,5 @@ def project_root() -> Path:
 
 
 def snakefile() -> str:
-    """For `include:` or `module:` in another Snakefile."""
+    """The path of codim's Snakefile, for `include:` or `module:` in a Snakefile of your own."""
     return str(project_root() / "Snakefile")

@@ -38,7 +38,7 @@ def provenance(
 
 
 def recorded_in(figure: Path) -> dict[str, Any]:
-    """A figure's provenance and its `notes`, from the PNG beside it."""
+    """Read how a figure was made from the PNG beside it: a dict of its versions, commit, settings and `notes`."""
     with Image.open(figure.with_suffix(".png")) as picture:
         return dict(json.loads(picture.info.get("Description", "{}")))
 

@@ -15,10 +15,17 @@ from codim.geometry.manifolds import Circles, Planes
 def boundary_convergence(
     *, covers: Sequence[float] = (0.8, 0.4, 0.2, 0.1, 0.05), probes: int = 2000, seed: int = 0
 ) -> pd.DataFrame:
-    """The mean and largest distance from 1-NN's boundary to Λ₂, per dataset and δ-cover.
+    """Measure how near 1-NN's boundary is to the L2 decision axis, on ever denser samples of Circles and Planes.
 
-    The covers are staggered, since aligned ones hide the error. The boundary is found on `probes` random
-    shortest segments between the classes, each of which meets Λ₂ squarely at its midpoint.
+    The two classes' samples are staggered, since aligned ones hide the error (Theorem 12).
+
+    Args:
+        covers: The values of δ for which the samples are a δ-cover.
+        probes, seed: The number of random shortest segments between the classes on which the boundary is found, and
+            their seed. The decision axis crosses each at its midpoint.
+
+    Returns:
+        A DataFrame with the columns `dataset`, `cover`, `samples`, `mean_distance` and `max_distance`.
     """
     check_whole("probes", probes)
     rows = []

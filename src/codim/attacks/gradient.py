@@ -37,9 +37,10 @@ def fgsm(
     bounds: Bounds = None,
     fixed: Any = None,
 ) -> Points:
-    """One steepest step of length `eps` from each row of `x`, away from its label in `y`.
+    """The fast gradient sign method: move each point by `eps`, in one step, in the direction that most raises its loss.
 
-    The points stay within `bounds`, and the features that `fixed` marks or lists never change.
+    Under L∞ the step follows the gradient's sign, and under L2 the gradient itself. The arguments and the result are
+    those of `bim`.
     """
     return _attacked(model, x, y, eps, norm, 1, eps, bounds, fixed, None)
 
@@ -56,7 +57,19 @@ def bim(
     bounds: Bounds = None,
     fixed: Any = None,
 ) -> Points:
-    """The last of `steps` projected steps, each of length `step_size` (by default 2.5·eps/steps)."""
+    """The basic iterative method: climb the loss in small steps, and stay within `eps` of each starting point.
+
+    Args:
+        model: A torch module that scores the classes of a batch of points.
+        x, y: The points (n, ...), as an array, a tensor or a DataFrame, and their class numbers (n,).
+        eps, norm: The length of the largest change allowed, and the norm that measures it: 2 or "inf".
+        steps, step_size: The number of steps and the length of each. The default length is 2.5·eps/steps, or `eps` if
+            that is less.
+        bounds, fixed: The range (low, high) that features stay in, and the features that never change.
+
+    Returns:
+        The points after the last step, with the type and shape of `x`. The model may still classify some correctly.
+    """
     return _attacked(model, x, y, eps, norm, steps, step_size, bounds, fixed, None)
 
 
@@ -73,7 +86,11 @@ def pgd(
     fixed: Any = None,
     seed: int = 0,
 ) -> Points:
-    """BIM from a random start: a uniform point of the cube of half-side `eps`, projected into the ball."""
+    """Projected gradient descent: `bim` from a random start, with the same arguments and result.
+
+    The start is a uniform point of the cube that reaches `eps` to each side of the point, projected into the ball of
+    radius `eps`. The same `seed` gives the same start.
+    """
     return _attacked(model, x, y, eps, norm, steps, step_size, bounds, fixed, seed)
 
 

@@ -33,8 +33,15 @@ class OwnSphere(Ball):
 
 
 class Errors(NamedTuple):
-    points: Tensor  # (n, d): misclassified where `found`, and otherwise where the search ended
-    found: Tensor  # (n,)
+    """What `manifold_attack` found, as tensors.
+
+    Attributes:
+        points: (n, d) A misclassified point for each row where one was found, and otherwise the search's last point.
+        found: (n,) Whether one was found.
+    """
+
+    points: Tensor
+    found: Tensor
 
 
 def manifold_attack(
@@ -47,10 +54,16 @@ def manifold_attack(
     bounds: Bounds = None,
     fixed: Any = None,
 ) -> Errors:
-    """The first misclassified point on the way up the loss from each row of `x` (n, d).
+    """Search for a misclassified point that is as far from the origin as the point that the search starts from.
 
-    A step has length `step_size` along the sphere, and the last is cut back to the decision boundary.
-    The distance to the point found only bounds that to the nearest error from above.
+    On concentric spheres, such an error is itself a valid data point. The search climbs the loss along the sphere,
+    stops at the first error, and cuts its last step back to the decision boundary. A nearer error may exist.
+
+    Args:
+        model: A torch module that scores the classes of a batch of points.
+        x, y: The starting points (n, d), none of them at the origin, and their class numbers (n,).
+        steps, step_size: The largest number of steps, and the L2 length of each.
+        bounds, fixed: The range (low, high) that features stay in, and the features that never change.
     """
     if not (steps >= 1 and 0 < step_size < math.inf):
         raise ValueError(f"steps and step_size must be positive, not {steps} and {step_size}")

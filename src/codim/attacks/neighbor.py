@@ -27,9 +27,20 @@ def neighbor_attack(
     bounds: Bounds = None,
     fixed: Any = None,
 ) -> NDArray:
-    """Among the k nearest samples, walk away from the mean of the true class and toward the others' mean.
+    """Attack a nearest-neighbour classifier by walking from each point's own class toward the other classes.
 
-    Each step has length 2.5·eps/steps. Returns the last points, shaped like `x`.
+    Each step finds the `k` nearest training points, and moves away from the mean of those that have the true label and
+    toward the mean of the rest. `exact_radius` finds the best possible attack; this one is the paper's.
+
+    Args:
+        nn: The classifier.
+        x, y: The points (n, ...) and their true labels (n,).
+        eps, norm: The length of the largest change allowed, and the norm that measures it: 2 or "inf".
+        steps: The number of steps. Each has the length 2.5·eps/steps, or `eps` if that is less.
+        bounds, fixed: The range (low, high) that features stay in, and the features that never change.
+
+    Returns:
+        An array of the points after the last step, shaped like `x`.
     """
     if not (eps >= 0 and steps >= 1):
         raise ValueError(f"eps must be at least 0 and steps at least 1, not {eps} and {steps}")

@@ -20,9 +20,17 @@ from codim.progress import Progress
 
 
 class Projected(NamedTuple):
-    points: NDArray  # shaped like x; a point that was never fooled is unchanged
+    """What `projection_attack` found.
+
+    Attributes:
+        points: The misclassified points, shaped like `x`. A point that was never fooled is unchanged.
+        fooled: (n,) Whether the classifier got some query wrong.
+        queries: (n,) How many labels were asked for, the unchanged point's included.
+    """
+
+    points: NDArray
     fooled: NDArray[np.bool_]
-    queries: NDArray[np.int64]  # labels asked for, counting the clean point's
+    queries: NDArray[np.int64]
 
 
 def projection_attack(
@@ -36,10 +44,17 @@ def projection_attack(
     bounds: Bounds = None,
     fixed: Any = None,
 ) -> Projected:
-    """Try each point itself, then each candidate's projection into its ball, until a label is wrong.
+    """Attack with labels alone: move each point toward one candidate after another, until its label is wrong.
 
-    `classifier` is a torch model, an object with `predict`, or a function from an array of points to
-    their labels. Candidates go in order, in batches that grow, and every query of a batch is counted.
+    The first query is the point itself. Each later one is a candidate, projected into the ball of radius `eps` around
+    the point. Candidates go in order, in batches that grow, and every query of a batch is counted.
+
+    Args:
+        classifier: A torch module, an object with `predict`, or a function from an array of points to their labels.
+        x, y: The points (n, ...) and their true labels (n,).
+        candidates: The points (m, ...) to move toward, such as the rest of the test set.
+        eps, norm: The length of the largest change allowed, and the norm that measures it: 2 or "inf".
+        bounds, fixed: The range (low, high) that features stay in, and the features that never change.
     """
     if not eps >= 0:
         raise ValueError(f"eps must be at least 0, not {eps}")

@@ -25,12 +25,21 @@ _MANY = 0.2  # the share of misled points above which none of the gradients is t
 
 
 class WorstCase(NamedTuple):
-    """Robust accuracy at a budget ε is at most the share of `distance` > ε."""
+    """What `worst_case` found. The robust accuracy at a budget `eps` is at most `(distance > eps).mean()`.
 
-    distance: NDArray  # (n,) to `witness`: 0 if the point is misclassified, inf if nothing fooled it
-    witness: Any  # shaped like x, and a DataFrame if it is one: the nearest misclassified point found, or NaN
-    gradient_distance: NDArray  # (n,) as `distance`, by the attacks that use gradients alone
-    stalled: NDArray  # (n,) the point is classified correctly, and has no gradient
+    Attributes:
+        distance: (n,) The length of the smallest change found. It is 0 if the point is misclassified already, and
+            infinite if nothing fooled the model.
+        witness: The misclassified points at those distances, or NaN. It is shaped like `x`, and is a DataFrame if `x`
+            is one.
+        gradient_distance: (n,) What `distance` would be with the gradient attacks alone.
+        stalled: (n,) Whether the point is classified correctly and the model has no gradient there.
+    """
+
+    distance: NDArray
+    witness: Any
+    gradient_distance: NDArray
+    stalled: NDArray
 
 
 def worst_case(
@@ -46,10 +55,20 @@ def worst_case(
     effort: float = 1.0,
     seed: int = 0,
 ) -> WorstCase:
-    """Search for the least change that makes any classifier misclassify `x` (n, ...), with labels `y` (n,).
+    """Search for the smallest change to each point that gets it misclassified, with every attack that suits the model.
 
-    Every distance is minimised. A network's strongest attacks go to the `budgets`, if there are any. Searches start
-    toward the points `others` (m, ...), by default `x`. `effort` scales their length.
+    The distances overestimate the true radii wherever a stronger attack would find a nearer error.
+
+    Args:
+        model: A torch module, an object with `predict`, or a function from an array of points to their labels.
+        x, y: The points (n, ...), as an array, a tensor or a DataFrame, and their true labels (n,).
+        budgets: The sizes of change at which you will read the accuracy, if you know them. A network's strongest
+            attacks then run at exactly those sizes. Every distance is minimised either way.
+        norm: The norm that measures a change: 2 or "inf".
+        bounds, fixed: The range (low, high) that features stay in, and the features that never change.
+        others: Points (m, ...) that the searches start toward, such as training points. The default is `x`.
+        effort: A factor on the number and length of the searches.
+        seed: The seed of the random starts.
     """
     if budgets is not None and not (len(budgets) and all(0 <= eps < math.inf for eps in budgets)):
         raise ValueError(f"budgets must be finite and at least 0, not {budgets}")

@@ -32,10 +32,17 @@ def radius_bracket(
     restarts: int = 3,
     seed: int = 0,
 ) -> Radius:
-    """As `exact_radius`, for any classifier. Where no solver applies, the lower end is 0 and the upper `worst_case`'s.
+    """A lower and an upper bound on each point's robustness radius, for any classifier.
 
-    Points that a solver leaves open are attacked too, a network's with `restarts` short runs of PGD. Searches start
-    toward `others` (by default the other points), and from the `known` adversarial examples, each shaped like `x`.
+    Where `exact_radius` takes the classifier, this is its result, with attacks on the points that it leaves open.
+    Otherwise the lower bounds are 0, and the upper bounds come from `worst_case`. The arguments up to `effort` are
+    those of `exact_radius`.
+
+    Args:
+        others: Points (m, ...) that the attacks start toward. The default is `x`.
+        known: Adversarial examples that you have already, to start from: a list of arrays, each shaped like `x`.
+        restarts: The number of short PGD runs on each point of a network that the solver left open.
+        seed: The seed of the attacks' random starts.
     """
     problem = Problem.of(classifier, x, norm, bounds, fixed)
     classifier, x, threat = problem.classifier, problem.x, problem.threat

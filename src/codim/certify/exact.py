@@ -26,13 +26,18 @@ def exact_radius(
     *,
     effort: float = 1.0,
 ) -> Radius:
-    """The least change, in `norm`, that makes `classifier` misclassify `x` (n, ...) with labels `y` (n,).
+    """Find the smallest change to each point that gets it misclassified, and prove that no smaller one does.
 
-    It takes a `NearestNeighbor`, a linear model, a network with one hidden ReLU layer, or a model made of trees.
-    `y` holds the model's own labels. `bounds` is a pair (low, high) that changed points stay within: numbers, or arrays
-    that broadcast to one point. `fixed` is a mask, or a list of indices, of the features that never change. If `x` is a
-    DataFrame, so is the witness, `fixed` may hold names, and `bounds` may map names to pairs. `effort` scales the limit
-    of a search.
+    Args:
+        classifier: A `NearestNeighbor`, a linear model, a network with one hidden ReLU layer, or a model made of trees.
+            Any other raises `TypeError`; `radius_bracket` takes them all.
+        x, y: The points (n, ...), as an array, a tensor or a DataFrame, and their true labels (n,), written as the
+            classifier writes its own.
+        norm: The norm that measures a change: 2 or "inf".
+        bounds: The range (low, high) that features stay in. Each side is a number, or an array that broadcasts to one
+            point. For a DataFrame, it may be a dict of such pairs by column name.
+        fixed: The features that never change: a mask, a list of indices, or a DataFrame's column names.
+        effort: A factor on the work allowed for each point. A point that needs more gets two bounds that do not meet.
     """
     problem = Problem.of(classifier, x, norm, bounds, fixed)
     try:

@@ -8,16 +8,23 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Radius:
-    """`lower` ≤ the true radius ≤ `upper`, each (n,). The classifier itself misclassifies `witness` (shaped like x).
+    """What is known of each point's robustness radius, which is its distance to the nearest misclassified point.
 
-    | status        | The ends                        | The witness                                             |
-    |---------------|---------------------------------|---------------------------------------------------------|
-    | ok            | meet                            | lies just beyond them                                   |
-    | misclassified | are 0                           | is the point itself                                     |
-    | unreachable   | are inf: no error is in reach   | is NaN                                                  |
-    | ambiguous     | meet, at a point with two labels | is nearest to it; only 1-NN's row order favours y      |
-    | open          | are apart                       | lies at `upper`, or is NaN if that is inf               |
-    | failed        | are 0 and inf: a solver gave up | is NaN                                                  |
+    Attributes:
+        lower: (n,) It is proved that no allowed change shorter than this causes an error.
+        upper: (n,) The distance to the nearest error that was found.
+        witness: Those errors, checked with the classifier itself, or NaN. It is shaped like `x`, and is a DataFrame if
+            `x` is one.
+        status: (n,) One of the words below.
+
+    | Status | Meaning |
+    |---|---|
+    | `ok` | The bounds meet. The witness lies just beyond them |
+    | `misclassified` | The point is wrong already. Both bounds are 0, and it is its own witness |
+    | `unreachable` | No allowed change causes an error. Both bounds are infinite |
+    | `ambiguous` | The bounds meet where 1-NN's nearest training point has two labels, and its row order favours `y` |
+    | `open` | The search ended with the bounds apart. Both still hold |
+    | `failed` | 1-NN's solver gave up. The bounds are 0 and infinite |
     """
 
     lower: NDArray
@@ -39,13 +46,15 @@ class Radius:
 
     @property
     def exact(self) -> NDArray[np.bool_]:
+        """Whether each point's two bounds meet (n,)."""
         return ~np.isin(self.status, ["open", "failed"])
 
     @property
     def radius(self) -> NDArray:
-        """The radius where it is exact, and NaN elsewhere."""
+        """Each point's radius (n,) where the bounds meet, and NaN elsewhere."""
         return np.where(self.exact, self.lower, np.nan)
 
     @property
     def failed(self) -> NDArray[np.bool_]:
+        """Whether the solver gave up on each point (n,)."""
         return self.status == "failed"

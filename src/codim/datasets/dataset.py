@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Points are (n, ...) float32 and labels (n,) int64.
+    """Training and test points with their labels, and the limits that an attacker must keep to.
 
-    `bounds` is the box that valid points lie in: two numbers, or two arrays shaped like a point. `fixed` is a mask,
-    shaped like a point, of the features that an attacker cannot change.
+    Attributes:
+        x_train, x_test: The points (n, ...), in float32.
+        y_train, y_test: Their class numbers (n,), from 0, in int64.
+        bounds: The range (low, high) of valid points, as two numbers or two arrays shaped like a point; or None.
+        fixed: A mask, shaped like a point, of the features that an attacker cannot change; or None.
     """
 
     x_train: NDArray[np.float32]

@@ -12,10 +12,17 @@ from codim.datasets.columns import Columns
 
 @dataclass(frozen=True)
 class Description:
-    """`places` names the training rows and then the test rows: by their `id`, their file, or their line.
+    """What leads from the numbers of a `Dataset` back to the data that `read_data` was given.
 
-    `own` leads back to the user's columns and units. `label` and `id` name a table's columns. The files' values were
-    divided by `file_scale`, and `from_images` says that they were image files of 8 bits.
+    Attributes:
+        classes: The label of each class number.
+        places: The name of each training row and then of each test row: its ID, its file or its line.
+        notes: Sentences on what was skipped, left out, dropped or filled in.
+        was_split: Whether codim chose the test rows.
+        own: The data's own columns and units. `own.frame(x)` turns points back into rows of the table.
+        label, id: The names of a table's columns of labels and of IDs.
+        file_scale: The number that the file's values were divided by.
+        from_images: Whether the rows were image files of 8 bits.
     """
 
     classes: list[str]

@@ -46,7 +46,27 @@ def read_data(
     missing: str = "error",
     resize: Sequence[int] | None = None,
 ) -> tuple[Dataset, Description]:
-    """Read, check and split a path, a DataFrame or a pair (x, y). The keywords are `codim study`'s options."""
+    """Read and check labelled data as a study does, and split it into training and test rows.
+
+    Args:
+        data: A DataFrame, a pair (x, y), or the path of a table, a file of arrays, or a folder of images or IDX files.
+        label: The name or position of the labels' column. The default is the column `label`.
+        test: Test rows, in any of those forms. Without them, a share of each class is held out, as `seed` chooses.
+        bounds: The range (low, high) of valid values, or a dict of such pairs by column name.
+        standardize: Whether to turn each column into standard deviations from its mean over the training rows.
+        divide_by: A number to divide all values by, such as 255.
+        shape: The shape to give each row, such as (8, 8).
+        classes: All the labels, in the order of a model's outputs. By default they are sorted.
+        ignore, keep: Columns to leave out, and columns that are features although they look like IDs or free text.
+        decimal, encoding: A text table's decimal mark ("." or ",") and its encoding.
+        fixed: Columns of numbers that an attacker cannot change. Columns of categories are always fixed.
+        id: The column that names the rows.
+        missing: What a missing value leads to: an "error", a "drop" of its row, or its column's "median".
+        resize: The height and width to give a folder's images.
+
+    Returns:
+        A `Dataset` with the numbers, and a `Description` with the names of its classes, columns and rows.
+    """
     if missing not in ("error", "drop", "median") or decimal not in (None, ".", ",") or not 0 < divide_by < math.inf:
         raise UserError("missing must be 'error', 'drop' or 'median', decimal '.' or ',', and divide_by above 0.")
     ignore, keep, fixed = ([names] if isinstance(names, str) else list(names) for names in (ignore, keep, fixed))

@@ -28,7 +28,14 @@ def read_mnist(
     checksums: Mapping[str, str] | None = None,
     training_images: int | None = None,
 ) -> Dataset:
-    """Images (n, 1, 28, 28) in [0, 1], from `folder` if given and otherwise from the first good mirror."""
+    """MNIST as a `Dataset` of images (n, 1, 28, 28) with pixels from 0 to 1. Each file's checksum is verified.
+
+    Args:
+        folder: The folder that holds the four IDX files, gzipped or not.
+        mirrors: Addresses of such folders, to download from in turn if there is no `folder`. Give one or the other.
+        checksums: The SHA-256 of each decompressed file, to read another data set that has MNIST's file names.
+        training_images: How many of the training images to keep, from the first on. By default all are kept.
+    """
     arrays: dict[str, NDArray] = {}
     for part, name in FILES.items():
         checksum = (checksums or CHECKSUMS)[part]

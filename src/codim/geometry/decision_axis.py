@@ -42,9 +42,11 @@ def distance_to(samples: ArrayLike, norm: NormLike = 2) -> Callable[[ArrayLike],
 
 
 def cover_radius(samples: ArrayLike, manifold: ArrayLike, norm: NormLike = 2) -> float:
-    """The least δ for which `samples` (n, d) are a δ-cover of the points `manifold` (m, d).
+    """How densely `samples` (n, d) cover a manifold: the largest distance from any of its points to the nearest sample.
 
-    If those points are an η-cover of a continuous manifold, its own δ is at most η larger.
+    `manifold` (m, d) holds many points of the manifold. The result is the least δ for which the samples are a δ-cover
+    of those points. If they leave gaps of up to η themselves, the δ of the whole manifold is at most η larger. `norm`
+    is any p ≥ 1, or "inf".
     """
     points = _some_points(samples, "samples")
     points, queries = without_constants(
@@ -61,10 +63,10 @@ def cover_radius(samples: ArrayLike, manifold: ArrayLike, norm: NormLike = 2) ->
 
 
 def reach(x: ArrayLike, y: ArrayLike, norm: NormLike = 2) -> float:
-    """The distance from samples `x` (n, d) with labels `y` (n,) to their decision axis.
+    """Half the distance between the two closest points of `x` (n, d) that have different labels in `y` (n,).
 
-    In any norm this is half the distance between the closest two classes. A sample's reach is never below
-    that of the manifolds it was drawn from.
+    That is the distance from the points to their decision axis, so no classifier is robust on all of them to changes
+    that long. A sample's reach is never below that of the manifolds it was drawn from. `norm` is any p ≥ 1, or "inf".
     """
     if as_exponent(norm) in _OWN_NORMS:
         return float(class_separation(_some_points(x, "x"), y, as_exponent(norm)).reach[0])
@@ -76,11 +78,16 @@ def reach(x: ArrayLike, y: ArrayLike, norm: NormLike = 2) -> float:
 def decision_axis(
     x: ArrayLike, y: ArrayLike, norm: NormLike = 2, *, window: Window | None = None, resolution: int = 200
 ) -> list[NDArray]:
-    """The decision axis of samples `x` (n, 2) with labels `y` (n,), as polylines (m, 2).
+    """Trace the curves in the plane that are equally far from the two nearest classes.
 
-    It is traced on a grid of `resolution` points a side over `window`, by default the samples' padded
-    bounding box, and is right to within a cell. Under L1 and L∞ whole regions can tie: one curve along each
-    is given.
+    Args:
+        x, y: Points (n, 2) and their labels (n,).
+        norm: Any p ≥ 1, or "inf". Under L1 and L∞ whole regions can tie, and one curve along each is given.
+        window: The area (left, right, bottom, top) to trace. The default is the points' bounding box, with a margin.
+        resolution: The number of points along each side of the grid. The curves are right to within one of its cells.
+
+    Returns:
+        A list of curves, each an array (m, 2) of points to join with lines.
     """
     points = _some_points(x, "x", planar=True)
     if window is None:
@@ -100,7 +107,10 @@ def decision_axis(
 def tube_boundary(
     samples: ArrayLike, eps: float, norm: NormLike = 2, *, window: Window, resolution: int = 200
 ) -> list[NDArray]:
-    """The edge of the ε-tube around `samples` (n, 2), as polylines (m, 2) traced like `decision_axis`."""
+    """Trace the curves in the plane whose distance from the nearest of the `samples` (n, 2) is `eps`.
+
+    The other arguments and the result are those of `decision_axis`.
+    """
     check_positive(eps=eps)
     grid = _grid(window, resolution)
     distances = distance_to(_some_points(samples, "samples", planar=True), norm)(grid)
@@ -108,9 +118,10 @@ def tube_boundary(
 
 
 def axis_crossings(x: ArrayLike, y: ArrayLike, starts: ArrayLike, ends: ArrayLike, norm: NormLike = 2) -> NDArray:
-    """A point of the decision axis of `x` (n, d), `y` (n,) on each segment from `starts` to `ends` (m, d).
+    """Find where each segment from `starts` (m, d) to `ends` (m, d) crosses the decision axis, as points (m, d).
 
-    The two ends must be nearest to different classes, so that there is one (Lemma 8).
+    The axis is that of the points `x` (n, d) with the labels `y` (n,). A segment's two ends must be nearest to
+    different classes, so that it does cross (Lemma 8).
     """
     distances = [distance_to(members, norm) for members in _split(x, y)]
 

@@ -16,7 +16,12 @@ _DIRECTIONS, _BLOCK_VALUES = 4, 2**16
 
 
 class Estimate(NamedTuple):
-    """`low` and `high` are the extremes over five disjoint parts of the sample. NaN: the estimator failed."""
+    """One estimate of the intrinsic dimension. NaN means that the estimator failed.
+
+    Attributes:
+        value: The estimate from all the measured rows.
+        low, high: The least and greatest of it and of the estimates from five separate parts of those rows.
+    """
 
     value: float
     low: float
@@ -24,16 +29,29 @@ class Estimate(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    mle: Estimate  # Levina and Bickel's, from many neighbours
-    two_nn: Estimate  # Facco et al.'s, from 2: a smaller scale, so noise raises it more
-    points: int  # whose neighbours were measured
+    """What `intrinsic_dimension` found.
+
+    Attributes:
+        mle: The `Estimate` by Levina and Bickel's maximum likelihood, which uses many neighbours of each row.
+        two_nn: The `Estimate` by Facco et al.'s TwoNN. It uses only two neighbours, so noise raises it more.
+        points: The number of rows whose neighbours were measured.
+    """
+
+    mle: Estimate
+    two_nn: Estimate
+    points: int
 
 
 def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 2000, seed: int = 0) -> Dimension:
-    """Estimates for `x` (n, ...), from the L2 distances of `sample` rows to their neighbours among all.
+    """Estimate in how many directions the data varies locally, from the L2 distances between neighbouring rows.
 
-    `neighbors` should stay within a cluster. Rows that are repeated, even up to rounding, count once: a distance
-    near 0 breaks both estimators.
+    Rows that are repeated, even up to rounding, count once, since a distance near 0 breaks both estimators. Fewer than
+    20 distinct rows give NaN.
+
+    Args:
+        x: The points (n, ...).
+        neighbors: The number of neighbours of each row. Keep it below the size of the data's clusters.
+        sample, seed: How many rows to measure, and the seed that chooses them. Their neighbours come from all rows.
     """
     points = as_points(x, "x")
     distinct = _without_near_copies(points, np.flatnonzero(first_copies(points) == np.arange(len(points))))

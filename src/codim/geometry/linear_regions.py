@@ -10,7 +10,10 @@ from codim.geometry.volumes import log_ball_volume
 
 
 def segment_bound(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
-    """π / arccos((r₁ + ε)/(r₂ − ε)): a lower bound on the sides of a polygon between two circles' ε-tubes."""
+    """A lower bound on the sides of a polygon that separates two concentric circles and keeps `eps` away from both.
+
+    It is π / arccos((r₁ + ε)/(r₂ − ε)), where r₁ and r₂ are the `radii` (section 7.1).
+    """
     check_radii(radii)
     reach = (radii[1] - radii[0]) / 2
     check_below_reach("eps", eps, reach)
@@ -19,7 +22,7 @@ def segment_bound(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
 
 
 def minimal_polygon(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> NDArray:
-    """The vertices (n, 2) of a polygon with the fewest sides that lies strictly between the ε-tubes."""
+    """The vertices (n, 2) of a polygon with the fewest sides that runs between two circles, over `eps` from both."""
     # Where the bound is a whole number, that many sides touch both tubes; rounding must not hide this.
     sides = math.floor(segment_bound(eps, radii) * (1 + 1e-12)) + 1
     # Leave as much room at the corners as at the middles of the sides.
@@ -29,9 +32,10 @@ def minimal_polygon(eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> NDAr
 
 
 def log_linear_regions(ambient_dimension: int, slack: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
-    """Theorem 7: the log of a lower bound on a ReLU network's linear regions (Equation 10).
+    """The log of a lower bound on the linear regions that a ReLU network needs to be robust on two concentric spheres.
 
-    The network is right on the tubes of radius reach − τ around two spheres in R^d, with τ = `slack`.
+    The network must be right within reach − `slack` of both spheres, where the reach is half the gap between their
+    `radii`. The smaller the slack, the more regions it needs (Theorem 7, Equation 10).
     """
     check_whole("ambient_dimension", ambient_dimension, 2)
     check_radii(radii)

@@ -20,7 +20,11 @@ _TOLERANCE = 1e-12  # on a step's gain, relative to the outer radius
 
 
 def pole_distance(ambient_dimension: int, radii: tuple[float, float] = (1.0, 3.0)) -> float:
-    """Theorem 1's Δ: the distance from a pole of the inner sphere to Λ∞, along the radius."""
+    """How short an L2 change can fool the classifier of two concentric spheres that is most robust under L∞.
+
+    This is Theorem 1's Δ: the distance from the inner sphere to the L∞ decision axis, measured outward along a
+    coordinate axis. It shrinks as 1/√d, where d is the `ambient_dimension`.
+    """
     check_whole("ambient_dimension", ambient_dimension, 2)
     check_radii(radii)
     inner, outer = radii
@@ -30,11 +34,11 @@ def pole_distance(ambient_dimension: int, radii: tuple[float, float] = (1.0, 3.0
 
 
 def distance_to_linf_axis(x: ArrayLike, radii: tuple[float, float] = (1.0, 3.0), *, radial: bool = False) -> NDArray:
-    """The L2 distances (n,) from points `x` (n, d) of the inner sphere to Λ∞.
+    """The L2 distances (n,) from points `x` (n, d) on the inner of two concentric spheres to their L∞ decision axis.
 
-    With `radial`, the distance along each point's radius, exact to rounding. Otherwise, in any direction: the
-    better of two descents, from the radius and from the largest coordinate. That is always the distance to a
-    real point of Λ∞; that no point is nearer is tested by search, not proved.
+    With `radial`, each distance is measured straight outward from the centre, and is exact up to rounding. Otherwise it
+    is the shortest that two local searches find in any direction. That always belongs to a real point of the axis, but
+    it is not proved that no point is nearer.
     """
     check_radii(radii)
     points = as_points(x, "x").astype(float)

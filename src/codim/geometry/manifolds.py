@@ -14,7 +14,16 @@ Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
 
 
 class Manifold(ABC):
-    """A manifold of dimension k for each class, in R^d, where d = k + codim."""
+    """The base of all synthetic data: each class is a surface of `dimension` k, in a space of d = k + `codim` features.
+
+    To add a manifold, subclass it and write `reach`, `sample` and `_tangent_part`.
+
+    Attributes:
+        dimension: k, the number of directions along a class's surface.
+        codim: The codimension d − k, the number of directions that lead off the surface.
+        ambient_dimension: d, the number of features of a point.
+        classes: The number of classes.
+    """
 
     def __init__(self, dimension: int, codim: int, classes: int = 2) -> None:
         for name, value, least in (("dimension", dimension, 1), ("codim", codim, 1), ("classes", classes, 2)):
@@ -27,31 +36,34 @@ class Manifold(ABC):
 
     @abstractmethod
     def reach(self, norm: NormLike = 2) -> float:
-        """The distance from the classes to their decision axis, both in `norm` (section 3)."""
+        """Half the least distance between two classes, in `norm`: the best robustness possible (section 3)."""
 
     @abstractmethod
     def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
-        """Uniform random points (classes·per_class, d) and their labels, class 0 first."""
+        """Uniform random points (n, d) and their labels (n,): `per_class` from each class, class 0 first."""
 
     @abstractmethod
     def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
         """Each vector's projection onto the tangent space at its point."""
 
     def normal_part(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
-        """The projections of `vectors` (n, d) onto the normal spaces at the points `x` (n, d)."""
+        """The part (n, d) of each of the `vectors` (n, d) that is at right angles to the manifold at `x` (n, d)."""
         x, vectors = np.broadcast_arrays(np.asarray(x, float), np.asarray(vectors, float))
         if x.shape[-1] != self.ambient_dimension:
             raise ValueError(f"points have {x.shape[-1]} coordinates, not {self.ambient_dimension}")
         return vectors - self._tangent_part(x, vectors)
 
     def normal_space(self, point: ArrayLike) -> NDArray:
-        """An orthonormal basis (codim, d) of the normal space at one point (d,)."""
+        """An orthonormal basis (codim, d) of the directions at right angles to the manifold at one `point` (d,)."""
         probes = np.random.default_rng(0).standard_normal((self.dimension + 1, self.ambient_dimension))
         tangents = np.linalg.svd(probes - self.normal_part(point, probes), full_matrices=False).Vh[: self.dimension]
         return np.linalg.qr(tangents.T, "complete").Q[:, self.dimension :].T
 
     def angle_to_normal_space(self, x: ArrayLike, vectors: ArrayLike) -> NDArray:
-        """Angles (n,) in degrees, from 0 to 90 (section 8.2). A zero vector has none: NaN."""
+        """How directly each of the `vectors` (n, d) leaves the manifold at `x` (n, d), as angles (n,) in degrees.
+
+        At 0 a vector is normal to the manifold, and at 90 it runs along it (section 8.2). A zero vector gives NaN.
+        """
         normal = self.normal_part(x, vectors)
         along = np.linalg.norm(np.asarray(vectors) - normal, axis=-1)
         across = np.linalg.norm(normal, axis=-1)
@@ -89,7 +101,10 @@ def reach_across(gap: float, norm: NormLike, span: int) -> float:
 
 
 class Spheres(Hypersurfaces):
-    """Concentric k-spheres, a class for each of the `radii`. The innermost is class 0."""
+    """Concentric spheres, with a class for each of the rising `radii`. The innermost is class 0.
+
+    They lie in the first `dimension` + 1 features, so `dimension=2` gives ordinary spheres. All other features are 0.
+    """
 
     def __init__(self, dimension: int, codim: int = 1, radii: Sequence[float] = (1.0, 3.0)) -> None:
         super().__init__(dimension, codim, len(radii))
@@ -113,14 +128,18 @@ class Spheres(Hypersurfaces):
 
 
 class Circles(Spheres):
-    """Concentric circles in the x₁-x₂ plane."""
+    """Concentric circles in the first two of 1 + `codim` features, with a class for each of the rising `radii`."""
 
     def __init__(self, codim: int = 1, radii: Sequence[float] = (1.0, 3.0)) -> None:
         super().__init__(1, codim, radii)
 
 
 class Planes(Manifold):
-    """Parallel k-cubes [−half_side, half_side]^k, with class c at x_d = c·gap."""
+    """Parallel squares, or cubes of any `dimension`, one for each class.
+
+    The first `dimension` features run from −`half_side` to `half_side`. The last feature is the class's number times
+    `gap`, and all others are 0.
+    """
 
     def __init__(
         self, codim: int = 1, dimension: int = 2, half_side: float = 10.0, gap: float = 2.0, classes: int = 2
@@ -139,10 +158,11 @@ class Planes(Manifold):
         return self._embed(*np.random.default_rng(seed).uniform(-self.half_side, self.half_side, shape))
 
     def grid(self, cover: float, *, staggered: bool = False) -> Labelled:
-        """A δ-cover by a centred grid of spacing 2δ/√k (section 6).
+        """The paper's training set: points (n, d) and labels (n,) on a grid that is a δ-cover for δ = `cover`.
 
-        With `staggered`, each odd class's grid is shifted by half a cell, and has one more point an axis so
-        that it still covers; its outermost points are drawn in to the plane's edge.
+        The grid is centred, and its spacing is 2·cover/√dimension (section 6). With `staggered`, each odd class's grid
+        is shifted by half a cell. That grid has one more point along each axis so that it still covers, and its
+        outermost points are drawn in to the plane's edge.
         """
         axis, spacing = self._axis(cover)
         shifted = np.append(axis, axis[-1] + spacing) - spacing / 2
@@ -150,7 +170,7 @@ class Planes(Manifold):
         return self._embed(*(self._lattice(other if label % 2 else axis) for label in range(self.classes)))
 
     def cell_centres(self, cover: float) -> Labelled:
-        """The points farthest from `grid(cover)`: the paper's test set."""
+        """The paper's test set: the points (n, d) that are farthest from `grid(cover)`, and their labels (n,)."""
         axis, spacing = self._axis(cover)
         centres = self._lattice(axis[:-1] + spacing / 2)
         return self._embed(*[centres] * self.classes)

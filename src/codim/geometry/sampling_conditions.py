@@ -10,7 +10,11 @@ from codim.geometry.norms import NormLike
 
 
 def nearest_neighbor_cover(reach: float, eps: float, *, noise: float = 0.0, norm: NormLike = 2) -> float:
-    """2(reach − ε) − τ, for 1-NN on samples up to `noise` = τ off the manifold (Theorems 3.1 and 11)."""
+    """The largest δ at which 1-NN, trained on any δ-cover, is sure to be robust to changes of length `eps`.
+
+    It is 2(reach − eps) − noise, where the samples may lie up to `noise` off the manifold (Theorems 3.1 and 11). The
+    reach, the cover, the attack and 1-NN must all use the same `norm`, which is any p ≥ 1 or "inf".
+    """
     cover = 2 * ball_learner_cover(reach, eps, norm=norm) - noise
     check_below_reach("noise", noise, reach)
     if cover <= 0:
@@ -19,23 +23,36 @@ def nearest_neighbor_cover(reach: float, eps: float, *, noise: float = 0.0, norm
 
 
 def ball_learner_cover(reach: float, eps: float, *, norm: NormLike = 2) -> float:
-    """reach − ε, for a learner that is right within the reach of each sample (Theorem 3.2)."""
+    """The largest δ at which a ball learner, trained on any δ-cover, is sure to be robust to changes of length `eps`.
+
+    It is reach − eps (Theorem 3.2). A ball learner is the paper's model of adversarial training: a classifier that is
+    right within the distance `reach` of each training point, and may be wrong anywhere else.
+    """
     as_exponent(norm)
     check_below_reach("eps", eps, reach)
     return reach - eps
 
 
 def flat_nearest_neighbor_cover(reach: float, eps: float) -> float:
-    """2√(reach·(reach − ε)), for 1-NN on parallel flats under L2, away from their edges (Theorem 4)."""
+    """`nearest_neighbor_cover` for flat, parallel classes under L2, away from their edges.
+
+    It is 2√(reach·(reach − eps)) (Theorem 4).
+    """
     return 2 * math.sqrt(reach * ball_learner_cover(reach, eps))
 
 
 def flat_ball_learner_cover(reach: float, eps: float) -> float:
-    """√(reach² − ε²), for the ball learner on parallel flats under L2, away from their edges (Theorem 4)."""
+    """`ball_learner_cover` for flat, parallel classes under L2, away from their edges.
+
+    It is √(reach² − eps²) (Theorem 4).
+    """
     return math.sqrt(ball_learner_cover(reach, eps) * (reach + eps))
 
 
 def log_sample_ratio(dimension: int, reach: float, eps: float) -> float:
-    """The log of the ratio of the ball learner's samples to 1-NN's, on large k-flats (Equation 1)."""
+    """The log of how many times more samples a ball learner needs than 1-NN to be robust at `eps` (Equation 1).
+
+    The classes are large, flat and parallel, have this `dimension`, and lie 2·`reach` apart.
+    """
     check_whole("dimension", dimension)
     return dimension * math.log(flat_nearest_neighbor_cover(reach, eps) / flat_ball_learner_cover(reach, eps))

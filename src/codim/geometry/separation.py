@@ -15,15 +15,24 @@ _HASHED_VALUES, _MIXER = 2**15, np.uint64(0x9E3779B97F4A7C15)
 
 
 class Separation(NamedTuple):
-    """One entry for each pair of classes, closest first."""
+    """What `class_separation` found, with one entry for each pair of classes, the closest pair first.
 
-    classes: NDArray  # (pairs, 2) the two labels
-    rows: NDArray  # (pairs, 2) the rows that are closest
-    reach: NDArray  # (pairs,) half their distance, which is their distance from the decision axis
+    Attributes:
+        classes: (pairs, 2) The two labels.
+        rows: (pairs, 2) The indices of those classes' two closest points.
+        reach: (pairs,) Half the distance between those points.
+    """
+
+    classes: NDArray
+    rows: NDArray
+    reach: NDArray
 
 
 def class_separation(x: Any, y: Any, norm: NormLike = 2) -> Separation:
-    """The reach of each pair of classes of `x` (n, ...), `y` (n,). More rows can only lower it."""
+    """Find the two closest points of each pair of classes, for points `x` (n, ...) with labels `y` (n,).
+
+    The distances are exact for these points, in `norm` 2 or "inf". More points could only shorten them.
+    """
     points = as_points(x, "x")
     labels, numbers = np.unique(as_labels(y, "y", len(points)), return_inverse=True)
     if len(labels) < 2:
@@ -45,9 +54,11 @@ def class_separation(x: Any, y: Any, norm: NormLike = 2) -> Separation:
 
 
 def class_distances(x_train: Any, y_train: Any, x: Any, y: Any, norm: NormLike = 2, *, own: bool) -> NDArray:
-    """Each point's distance (n,) to the nearest training point of its `own` class, or else of another.
+    """The distance (n,) from each point of `x` (n, ...) to the nearest training point of its own class, or of another.
 
-    On held-out points, the largest distance to the own class bounds the cover radius δ from below.
+    `own` chooses between the two, and `y` (n,) holds the points' labels. If there is no such training point, the
+    distance is infinite. On held-out points, the largest distance with `own=True` is a lower bound on the training
+    set's cover radius.
     """
     samples = as_points(x_train, "x_train")
     points = as_points(x, "x", samples.shape[1])
@@ -93,7 +104,11 @@ def _hashes(points: NDArray) -> NDArray[np.uint64]:
 
 
 def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
-    """The rows of each point of `x` (n, ...) that has more than one label in `y` (n,)."""
+    """Find the points of `x` (n, ...) that occur under more than one label in `y` (n,).
+
+    Returns:
+        A list with an array for each such point, which holds the indices of all its copies.
+    """
     firsts = first_copies(x)
     labels = as_labels(y, "y", len(firsts))
     conflicts = np.zeros(len(firsts), bool)

@@ -11,9 +11,10 @@ _FIRST_ANGLE, _LAST_ANGLE = np.pi, 4 * np.pi
 
 
 class SwissRolls(Hypersurfaces):
-    """Spirals of 1.5 turns in the x₁-x₂ plane, each drawn out from −5 to 5 along k − 1 further axes.
+    """Interleaved spirals of 1.5 turns in the first two features, one for each class, and 2 apart.
 
-    They are involutes of one circle. Unlike Archimedes's spirals those are parallel, so the reach is exact.
+    Each is drawn out from −5 to 5 along `dimension` − 1 further features. The spirals are involutes of one circle.
+    Unlike Archimedes's spirals those are parallel, so the reach is known exactly.
     """
 
     def __init__(self, codim: int = 1, dimension: int = 2, classes: int = 2) -> None:

@@ -13,11 +13,19 @@ _PATCH_VALUES = 2**17  # in one batch, so that it stays in the cache
 
 
 def normal_angles(x_train: Any, y_train: Any, x: Any, y: Any, vectors: Any, dimension: int) -> NDArray:
-    """The angles in degrees between `vectors` and the normal spaces at `x` (n, ...) with labels `y` (n,).
+    """Estimate how directly each of the `vectors` leaves the data's manifold, as an angle from 0 to 90 degrees.
 
-    `vectors` is shaped like `x`, or is a stack (m, n, ...), and the result is (n,) or (m, n). A point's
-    tangent space is spanned by the `dimension` main directions of its nearest training points of its class.
-    A zero vector has no angle, and nor has a point whose class is too small: NaN.
+    At 0 a vector is normal to the manifold, and at 90 it runs along it. Near each point, the manifold is taken to be
+    spanned by the main directions of the nearest training points of that point's class.
+
+    Args:
+        x_train, y_train: The training points (N, ...) and their labels (N,).
+        x, y: The points (n, ...) that the vectors start from, and their labels (n,).
+        vectors: One for each point, such as `x_adv - x`; or a stack (m, n, ...) of such arrays.
+        dimension: The manifold's dimension, for example from `intrinsic_dimension`.
+
+    Returns:
+        The angles (n,) or (m, n). A zero vector gives NaN, as does a class of at most `dimension` training points.
     """
     check_whole("dimension", dimension)
     samples, vectors = as_points(x_train, "x_train"), as_array(vectors)

@@ -10,7 +10,10 @@ _GAP = 2.0
 
 
 class Tori(Hypersurfaces):
-    """Tubes of radii 1, 3, 5… around one circle in the x₁-x₂ plane. The innermost is class 0."""
+    """Nested tori in the first three of 2 + `codim` features, one for each class. The innermost is class 0.
+
+    They are tubes of radii 1, 3, 5… around one circle.
+    """
 
     def __init__(self, codim: int = 1, classes: int = 2) -> None:
         super().__init__(2, codim, classes)

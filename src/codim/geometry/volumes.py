@@ -19,10 +19,16 @@ def log_ball_volume(dimension: int, radius: float = 1.0) -> float:
 def log_covered_share(
     dimension: int, codim: int, eps: float, *, samples: float, log_volume: float, medial_reach: float = math.inf
 ) -> float:
-    """Theorem 5's upper bound on vol X^ε / vol M^ε (Equation 2).
+    """The log of an upper bound on the share of a manifold's ε-tube that lies within `eps` of the training points.
 
-    `log_volume` is that of the k-manifold, and `medial_reach` its distance to its medial axis (infinite for a
-    flat). Negative curvature can break the bound slightly: see docs/theory.md.
+    This is Theorem 5 (Equation 2). Negative curvature can break the bound slightly: see docs/theory.md.
+
+    Args:
+        dimension, codim: The manifold's dimension and codimension.
+        samples: The number of training points.
+        log_volume: The log of the manifold's own volume: its length, if it is a curve, or its area, if a surface.
+        medial_reach: How far one can move off the manifold before two of its points are equally near. It is infinite
+            for a flat manifold, and `eps` may not exceed it.
     """
     check_whole("samples", samples)
     check_positive(eps=eps)
@@ -34,25 +40,34 @@ def log_covered_share(
 
 
 def log_grid_size(dimension: int, side: float, cover: float) -> float:
-    """The number of points in a grid that δ-covers a k-cube, before rounding up: (√k·side / 2δ)^k."""
+    """The log of the number of points in a grid that is a δ-cover of a cube with this `side`, for δ = `cover`.
+
+    In k dimensions the number is (√k·side / 2δ)^k, before rounding up.
+    """
     check_whole("dimension", dimension)
     check_positive(side=side, cover=cover)
     return dimension * math.log(math.sqrt(dimension) * side / (2 * cover))
 
 
 def log_grid_covered_share(dimension: int, codim: int) -> float:
-    """Equation 7: an upper bound on the share of any k-cube's δ-tube that lies within δ of its grid."""
+    """The log of an upper bound on the share of a cube's δ-tube that lies within δ of a grid that δ-covers the cube.
+
+    It depends on neither δ nor the cube's size, and it falls as `codim` grows (Equation 7).
+    """
     return log_grid_size(dimension, 1.0, 1.0) + _log_footprint(dimension, codim, 1.0)
 
 
 def log_tube_cover_size(dimension: int, codim: int, side: float, eps: float = 1.0) -> float:
-    """Theorem 6: a lower bound on the number of ε-balls that cover a k-cube's ε-tube (Equation 8)."""
+    """The log of a lower bound on the number of balls of radius `eps` that it takes to fill a cube's ε-tube.
+
+    The cube has this `dimension`, `codim` and `side` (Theorem 6, Equation 8).
+    """
     check_positive(side=side, eps=eps)
     return dimension * math.log(side) - _log_footprint(dimension, codim, eps)
 
 
 def log_sphere_tube_volume(ambient_dimension: int, eps: float) -> float:
-    """Equation 12: the volume of the ε-tube of the unit sphere in R^d."""
+    """The log of the volume of all points within `eps` of the unit sphere (Equation 12)."""
     check_whole("ambient_dimension", ambient_dimension, 2)
     if not 0 < eps <= 1:
         raise ValueError(f"eps must be positive and at most the sphere's radius, 1, not {eps}")
@@ -60,25 +75,35 @@ def log_sphere_tube_volume(ambient_dimension: int, eps: float) -> float:
 
 
 def log_sphere_cover_size(ambient_dimension: int, eps: float) -> float:
-    """A lower bound on the number of ε-balls that cover that tube: Equation 13, solved for n."""
+    """The log of a lower bound on the number of balls of radius `eps` that it takes to fill the unit sphere's ε-tube.
+
+    This is Equation 13, solved for the number of samples.
+    """
     return log_sphere_tube_volume(ambient_dimension, eps) - log_ball_volume(ambient_dimension, eps)
 
 
 def log_sphere_covered_share(ambient_dimension: int, eps: float, samples: float) -> float:
-    """Equation 13: an upper bound on the share of that tube within ε of the samples."""
+    """The log of an upper bound on the share of the unit sphere's ε-tube that lies within `eps` of a training point.
+
+    `samples` is the number of training points (Equation 13).
+    """
     check_whole("samples", samples)
     return math.log(samples) - log_sphere_cover_size(ambient_dimension, eps)
 
 
 def best_accuracy(log_overlap: float, log_union: float) -> float:
-    """Theorem 9: the best accuracy on two ε-tubes, from their overlap's and union's volumes (Equation 11)."""
+    """The best accuracy that any classifier can have on points drawn uniformly from two classes' overlapping ε-tubes.
+
+    The arguments are the logs of the volumes of the tubes' overlap and union. In the overlap, either label is equally
+    likely (Theorem 9, Equation 11).
+    """
     if not (log_overlap <= log_union and math.isfinite(log_union)):
         raise ValueError(f"log_union must be finite and at least log_overlap, {log_overlap}, not {log_union}")
     return 1 - math.exp(log_overlap - log_union) / 2
 
 
 def best_accuracy_on_spheres(ambient_dimension: int, eps: float, radii: tuple[float, float] = (1.0, 3.0)) -> float:
-    """Theorem 9 for the L2 tubes of two concentric spheres in R^d."""
+    """`best_accuracy` for the points within the L2 distance `eps` of two concentric spheres with these `radii`."""
     check_whole("ambient_dimension", ambient_dimension, 2)
     check_positive(eps=eps)
     check_radii(radii)

@@ -23,15 +23,21 @@ NO_NETWORK = "data"  # the name of the lone trial of a job that needs no network
 
 @dataclass(frozen=True)
 class Trial:
-    """With `sample`, that many test points are drawn. A smaller sample is part of every larger one.
+    """One trained network with the test points that it is judged on. The workflow gives one to each attack and measure.
 
-    `others` are the job's further classifiers by name, such as 1-NN or a user's model.
+    Attributes:
+        model, seed: The torch module, and the seed that it was trained with.
+        x, y: The test points (n, ...) and their labels (n,).
+        dataset, rows: The whole `Dataset`, and the indices of those points in its test set.
+        sample: How many test points were drawn, or None for all. A smaller sample is part of every larger one.
+        facts: A dict about the network's training, with its `seed` and `status`.
+        classifiers: The network, as "network", and the job's `others`, such as 1-NN or a user's model, by name.
     """
 
     dataset: Dataset
     network: nn.Module | None = None
     sample: int | None = None
-    facts: dict[str, Any] = field(default_factory=dict)  # the retraining's `seed`, its `status` and so on
+    facts: dict[str, Any] = field(default_factory=dict)
     name: str = NO_NETWORK
     others: Mapping[str, Any] = field(default_factory=dict)
 

@@ -73,5 +73,9 @@ class Problem:
 
 
 def predict(model: Any, x: Any) -> NDArray:
-    """Any classifier's labels (n,) for `x` (n, ...). A network's tie goes to the lowest class."""
+    """The labels (n,) that any classifier gives the points `x` (n, ...), as an array.
+
+    A torch module runs in evaluation mode and in batches, and its labels are class numbers. Where its scores tie, the
+    lowest class wins.
+    """
     return as_classifier(model, x).predict(x)

@@ -17,7 +17,11 @@ class GreyConv2d(nn.Conv2d):
 
 
 def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn.Sequential:
-    """Takes images (n, 1, 28, 28) in [0, 1]. The layers with weights are numbers 0, 3, 7 and 9."""
+    """An untrained copy of Madry et al.'s MNIST network, for images (n, 1, 28, 28) with pixels from 0 to 1.
+
+    It has two convolutions and two dense layers, at the indices 0, 3, 7 and 9. With `initialization="madry"`, the
+    weights start from a truncated normal distribution of scale 0.1, and the biases at 0.1.
+    """
     # Pooling before the ReLU is the same function as after it, with a quarter of the ReLU's work.
     model = nn.Sequential(
         *(GreyConv2d(1, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),

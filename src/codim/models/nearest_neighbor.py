@@ -9,9 +9,10 @@ from codim.neighbors.search import NeighborSearch
 
 
 class NearestNeighbor:
-    """Gives a point the label of the nearest training point. In a tie, the lowest training index wins.
+    """The 1-nearest-neighbour classifier (1-NN), which gives a point the label of the nearest training point in L2.
 
-    `x_train` (N, ...) and `y_train` (N,) are arrays or tensors, and are copied. Labels may be of any type.
+    The points `x_train` (N, ...) and their labels `y_train` (N,) are arrays or tensors, and are copied. Labels may be
+    of any type. In a tie, the training point with the lowest index wins.
     """
 
     made_of = "nearest_neighbor"  # for `structure_of`, which training uses and so should not import the search
@@ -21,9 +22,9 @@ class NearestNeighbor:
         self.labels = as_labels(y_train, "y_train", self.search.count).copy()
 
     def predict(self, x: Any) -> NDArray:
-        """The labels (n,) of `x` (n, ...)."""
+        """The labels (n,) of the points `x` (n, ...)."""
         return self.labels[self.search.nearest(x)[:, 0]]
 
     def neighbors(self, x: Any, k: int = 1) -> tuple[NDArray, NDArray]:
-        """Distances (n, k) and training indices (n, k) of the neighbours of `x` (n, ...), nearest first."""
+        """The distances (n, k) and indices (n, k) of the `k` training points nearest to `x` (n, ...), nearest first."""
         return self.search.neighbors(x, k)

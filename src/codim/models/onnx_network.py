@@ -62,8 +62,10 @@ def _are_close(scores: Tensor) -> Tensor:
 
 
 def from_onnx(path: Path | str, x: Any = None) -> OnnxNetwork | OnnxModel:
-    """The classifier in an ONNX file: a torch module, if one gives ONNX Runtime's outputs on `x` (n, ...) or else on
-    random points. Otherwise, or if its labels are not 0, 1, 2…, it is an object with `predict` and scores.
+    """Load the classifier in an ONNX file, as a torch module if possible, so that attacks can use its gradients.
+
+    The conversion must give ONNX Runtime's outputs on the points `x` (n, ...), or without them on random points. If it
+    does not, or the file's labels are not 0, 1, 2…, the result is an object with `predict` that runs in ONNX Runtime.
     """
     with explained_failure(f"loading {path} raised"):
         model = OnnxModel(path)

@@ -22,9 +22,13 @@ _FAR = 8.0  # a logit beyond it has lost digits in a probability
 
 
 class Returning(Wrapper):
-    """`model`, with your word on what it returns. It gives logits (n, classes).
+    """Wrap a torch module to say what it returns, where codim cannot tell by itself.
 
-    `key` is the place or name of the scores, if the model returns several things.
+    The wrapper is a torch module that shares the weights of `model`, and returns logits (n, classes).
+
+    Args:
+        kind: What the scores are: "logits", "probabilities" or "log_probabilities".
+        key: The index or name of the scores, if the model returns several things.
     """
 
     def __init__(self, model: nn.Module, kind: Kind, key: int | str | None = None) -> None:

@@ -19,7 +19,11 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 def dense_network(
     inputs: int, hidden_layers: int = 1, hidden_units: int = 100, activation: str = "relu", classes: int = 2
 ) -> nn.Sequential:
-    """With PyTorch's default initialisation. Without hidden layers, it is a linear model."""
+    """An untrained dense network from `inputs` features to a logit for each class, initialised as PyTorch does.
+
+    It has `hidden_layers` layers of `hidden_units` units each; with none, it is a linear model. `activation` is "relu",
+    "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid" or "tanh".
+    """
     if activation not in ACTIVATIONS or hidden_layers < 0:
         given = f"{hidden_layers} and {activation!r}"
         raise ValueError(f"hidden_layers must be at least 0, and activation one of {list(ACTIVATIONS)}; got {given}")

@@ -28,9 +28,14 @@ _READERS |= {".txt": read_lightgbm, **dict.fromkeys(PICKLE_SUFFIXES, read_pickle
 
 
 def load_model(model: Path | str, weights: Path | str | None = None, device: torch.device | str | None = None) -> Any:
-    """The classifier in a file, or the one that `[folder/]module:function` returns, with the state dict `weights`.
+    """Load a classifier from a file, or build it with a function of yours.
 
-    Functions, pickles and .pt2 files run code, as an import does; `weights` never does. A network goes to `device`.
+    Functions, pickles and .pt2 files run code, as an import does, so load only those that you trust.
+
+    Args:
+        model: A model's file, or a function of no arguments, written as `net.py:build` or `package.module:build`.
+        weights: A file with a state dict, for the torch module that the function returns. No code in it is run.
+        device: The device to move a torch module to.
     """
     if not is_model_file(model):
         loaded = _built(str(model))

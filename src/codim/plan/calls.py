@@ -16,7 +16,11 @@ Call = dict[str, Any]
 
 
 def call(function: str, /, **keywords: Any) -> Call:
-    """`function` is `module:name`. Its code is digested, and so are the contents of files among the keywords."""
+    """Name a function and some of its keywords, for a job to import and call later.
+
+    `function` is written as `module:name`. The name and the keywords are checked against the source at once, without
+    importing it. The job runs again if that code changes, or the contents of a file among the keywords.
+    """
     module, _, name = function.partition(":")
     if module == "codim" and name in public_names():
         function = f"{public_names()[name]}:{name}"

@@ -43,9 +43,15 @@ def dataset(
     engines_off: Sequence[str] = (),
     **columns: Any,
 ) -> Artifact:
-    """`test_shape` is (points, features). `source` holds keywords for `make` that cannot change the data.
+    """Declare a dataset, for `Synthetic.networks` to train on.
 
-    Jobs on this data neither run nor depend on the modules of `codim.engines` that `engines_off` names.
+    Args:
+        label: The readable start of its file's name.
+        make: A `call` of a function that returns a `Dataset`.
+        test_shape: The number of test points and of their features, from which networks and jobs are sized.
+        source: Further keywords for `make` that cannot change the data, such as where to download it from.
+        engines_off: Modules of `codim.engines` that jobs on this data neither run nor depend on.
+        columns: Values to add to every row of the tables that come from this data.
     """
     settings = {"make": make, "columns": dict.fromkeys(_COLUMNS) | columns}
     hints = {"test_shape": test_shape, "source": source or {}, "engines_off": list(engines_off)}
@@ -86,9 +92,17 @@ def examples(
     classifiers: dict[str, Call] | None = None,
     **columns: Any,
 ) -> Artifact:
-    """Adversarial examples for `subject`, a file of networks or a bare dataset. Large files are temporary.
+    """Declare an attack's adversarial examples. If their file is over 100 MB, it is deleted once it has been used.
 
-    Unless its `cost` is given, the attack is taken to need so many `passes` for each point and budget.
+    Args:
+        subject: One batch of networks from `Synthetic.networks`, or a dataset if the attack needs no network.
+        label: The readable part of the file's name.
+        attack: A `call` of a function `attack(trial, budgets)`.
+        budgets: The sizes of change to attack at.
+        sample: How many test points to attack. The default is all.
+        cost, passes: The job's time and memory, or else an estimate of its passes for each point and budget.
+        classifiers: Further classifiers for the trial, as in `evaluation`.
+        columns: Values to add to the rows of its tables. `accuracy` needs `attack` and `norm`.
     """
     settings, inputs = _about(subject, sample, classifiers, columns)
     points, features = inputs["dataset"].hints["test_shape"]
@@ -134,9 +148,18 @@ def evaluation(
     classifiers: dict[str, Call] | None = None,
     **columns: Any,
 ) -> Artifact:
-    """Run `measure` on each network of `subject`. Each attack or evaluation that it `reads` reaches it as a keyword.
+    """Declare a table that comes from running a measure on each network of a batch.
 
-    Each of `classifiers` is built from the dataset, and joins the trial's under its name.
+    Args:
+        subject: One batch of networks from `Synthetic.networks`, or a dataset if the measure needs no network.
+        label: The readable part of the file's name.
+        measure: A `call` of a function `measure(trial)` that returns a DataFrame or a `Measurement`.
+        reads: Attacks or earlier evaluations, by the keyword under which the measure receives their arrays.
+        sample: How many test points to use. The default is all, or as many as those of `reads`.
+        cost: The job's time and memory, in place of an estimate.
+        classifiers: By name, a `call` of each function that builds a further classifier from the dataset. They join
+            `trial.classifiers`; `stages.NEAREST_NEIGHBOR` adds 1-NN.
+        columns: Values to add to every row of the table.
     """
     reads = reads or {}
     for found in reads.values():
@@ -152,7 +175,10 @@ def evaluation(
 
 
 def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -> Artifact:
-    """The network's and 1-NN's accuracy on `found`; by default, for the networks that it attacked."""
+    """Declare a table of the network's and 1-NN's accuracy on the adversarial examples `found`, at each budget.
+
+    The networks are those that were attacked, unless `subject` gives another batch.
+    """
     measure = call("codim.jobs.accuracy:accuracy_under_attack", **options)
     label = f"{found.columns['attack']}-l{found.columns['norm']}-accuracy"
     others = NEAREST_NEIGHBOR if "nearest_neighbor" in options.get("classifiers", NEAREST_NEIGHBOR) else None

@@ -21,18 +21,24 @@ _RECIPE = "codim.training.recipe:Recipe"
 
 
 class Synthetic:
-    """Equal requests give equal file names, so figures share their models without further ado."""
+    """Declares datasets, networks and figures with the settings in `config`, which a `declare(config)` is given.
+
+    Nothing runs at once: each method returns the description of files for the workflow to build. Equal requests give
+    equal file names, so figures share their networks.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config
 
     def circles(self, codim: int, samples: int | None = None) -> Artifact:
+        """Declare the Circles dataset in this codimension, with `samples` points a class, or the config's number."""
         samples = samples or self.config.circles.samples
         make = call("codim.datasets.synthetic:spheres", dimension=1, codim=codim, samples=samples, seed=0)
         shape = 2 * samples, 1 + codim
         return stages.dataset(f"circles-codim{codim}", make, shape, None, ENGINES_OFF, dataset="circles", codim=codim)
 
     def planes(self, codim: int, cover: float | None = None, dimension: int = 2) -> Artifact:
+        """Declare the Planes dataset in this codimension. Its grid is a δ-cover for `cover`, or the config's."""
         cover = cover or self.config.planes.cover
         make = call("codim.datasets.synthetic:planes", codim=codim, cover=cover, dimension=dimension)
         per_axis = grid_side(dimension, cover)
@@ -54,9 +60,17 @@ class Synthetic:
         against: dict[str, Any] | None = None,
         **recipe: Any,
     ) -> list[Artifact]:
-        """`recipe` takes the keywords of `Recipe`, and `against` those of `Adversary`.
+        """Declare networks that are trained on `data` from several seeds. Returns a list of batches, one for each job.
 
-        A `trainer` of one's own is given the two as `recipe` and `adversary`, if it has those parameters.
+        Args:
+            optimizer: "adam" or "sgd".
+            adversary: "none", or the rule of an `Adversary` to train against.
+            retrainings: The number of seeds, in place of the config's.
+            variant: A word for the table's column of that name.
+            architecture: A `call` of a function that builds a torch module, in place of `shallow_network`.
+            trainer: A `call` of your own training method. It is given `recipe` and `adversary` if it names them.
+            against: Keywords of `Adversary` that replace the config's.
+            recipe: Keywords of `Recipe` that replace the config's.
         """
         config, training, asked = self.config, self.config.training, dict(recipe)
         recipe = _recipe(config, optimizer) | asked
@@ -127,7 +141,10 @@ class Synthetic:
         sample: int | None = None,
         **columns: Any,
     ) -> list[Artifact]:
-        """Each network's exact radius at every test point, or at a `sample` of them, and the curve that follows."""
+        """Declare tables of the exact robust accuracy of these batches of networks, at `budgets` or the config's.
+
+        They come from each network's radius at every test point, or at a `sample` of so many.
+        """
         measure = self._curve("codim.jobs.network_radii:exact_network", norm, budgets)
         return [
             stages.evaluation(
@@ -145,7 +162,7 @@ class Synthetic:
     def worst_case(
         self, trained: Iterable[Artifact], norm: str = "2", budgets: Sequence[float] = (), sample: int | None = None
     ) -> list[Artifact]:
-        """For networks that no solver takes: the share of the test points that none of our attacks fools."""
+        """As `exact`, for networks that no solver takes: the share of the test points that no attack fools."""
         measure = self._curve("codim.jobs.worst_case:worst_case_curve", norm, budgets)
         costs = {batch: stages.passing(batch, sample, _PASSES_A_WORST_CASE) for batch in trained}
         return [
@@ -179,9 +196,16 @@ class Synthetic:
         explained: Collection[str] = (),
         compares_covers: bool = False,
     ) -> Declaration:
-        """A figure of these networks, which names on its face each setting that differs from the paper's.
+        """Declare a figure. Its footnote names each setting that differs from the paper's.
 
-        `explained` lists the keywords of `networks` that the figure varies on purpose, and speaks of itself.
+        Args:
+            caption: What the figure shows.
+            draw: A `call` of a function from the table to a Matplotlib figure.
+            evaluations: The tables that are joined into the figure's table.
+            method: A sentence for the footnote on how the numbers were measured.
+            bands: Whether the footnote should say that the curves are means with 95% intervals.
+            explained: Keywords of `networks` that the figure varies on purpose, so that the footnote leaves them out.
+            compares_covers: Whether the figure uses the config's `planes.covers`.
         """
         config, evaluations = self.config, list(evaluations)
         trained = [made.inputs["networks"] for made in evaluations if "networks" in made.inputs]

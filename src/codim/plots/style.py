@@ -78,7 +78,10 @@ def _set_in(font: str) -> dict[Any, Any]:
 
 
 def panels(rows: int = 1, columns: int = 1, *, height: float = 2.6, **subplots: Any) -> tuple[Figure, NDArray]:
-    """A page-wide figure and its axes (rows, columns), each row `height` inches tall on a page 7 inches wide."""
+    """A Matplotlib figure in the config's style, and an array (rows, columns) of its axes.
+
+    Each row is `height` inches tall if the page is 7 inches wide. Other keywords go to `Figure.subplots`.
+    """
     width = mpl.rcParams["figure.figsize"][0]
     # Labels do not shrink with the page, so a narrower figure loses less height than width.
     scale = width / PAGE_WIDTH if width > PAGE_WIDTH else (1 + width / PAGE_WIDTH) / 2

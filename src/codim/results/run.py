@@ -35,10 +35,16 @@ def load(
     config: Mapping[str, Any] | None = None,
     **columns: Any,
 ) -> "Run":
-    """The one network of `figure` whose rows of the table have these `columns`, such as `codim=100, seed=3`.
+    """Load one trained network of a figure that the workflow has built, as in `load("fig9", codim=100, seed=3)`.
 
-    It comes from the cache in the working `folder`, as the present config and code name it. `configfile` and `config`
-    are Snakemake's options. Of a run with several snapshots, it is the last that fits.
+    It comes from the cached files that the present config and code name, so it is never outdated. Of a training run
+    with several snapshots, it is the last that fits.
+
+    Args:
+        figure: The figure's name.
+        folder: The folder that the workflow ran in.
+        configfile, config: The config files and the keys that Snakemake was given, if any.
+        columns: Values of the columns of the figure's CSV, enough to single out one network.
     """
     if not Path(folder).expanduser().is_dir():
         raise UserError(f"there is no folder {folder}")
@@ -56,9 +62,14 @@ def load(
 
 
 class Run:
-    """`model` is on the CPU, in evaluation mode. `facts` has its retraining's `seed`, `status` and so on.
+    """One trained network of a figure, as `load` returns it.
 
-    `x` and `y` are the `rows` of `dataset`'s test set that it was judged on.
+    Attributes:
+        model: The torch module, on the CPU and in evaluation mode.
+        x, y: The test points that it was judged on, and their labels.
+        dataset, rows: The whole `Dataset`, and the indices of those points in its test set.
+        facts: A dict about its training, with the `seed` and the `status`.
+        path: The HDF5 file that it is stored in.
     """
 
     def __init__(self, plan: Planned, networks: str, seed: int, state: dict[str, Any], evaluations: list[str]) -> None:
@@ -82,18 +93,20 @@ class Run:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Its rows of the figure's CSV, with those of 1-NN on its examples."""
+        """The network's rows of the figure's CSV as a DataFrame, with 1-NN's accuracy on its adversarial examples."""
         files = zip(self._evaluations, self._plan.built(*self._evaluations), strict=True)
         table = pd.concat([store.read_table(file).assign(**self._plan.evaluations[path]) for path, file in files])
         own = [table[key] == self.facts[key] for key in ("seed", *_OF_A_STATE) if key in self.facts]
         return table[np.all(own, axis=0)].reset_index(drop=True)
 
     def examples(self, attack: str | None = None, eps: float | None = None, *, norm: Any = None) -> NDArray[np.float32]:
-        """An adversarial example for each of `x`. A keyword that has only one value can be left out.
+        """An adversarial example for each point of `x`. An argument that has only one possible value can be left out.
 
-        `attack` is one of the figure's, or the `kind` of one of its curves: `exact` and `worst_case` give the nearest
-        error that was found within `eps`, or else the point itself. A figure that keeps no examples offers `fgsm`,
-        `bim` and `pgd` too, with the library's defaults.
+        Args:
+            attack: An attack that the figure ran, such as "bim", or the `kind` of one of its curves. "exact" and
+                "worst_case" give the nearest error found within `eps`, or else the point itself. A figure that keeps no
+                examples also offers "fgsm", "bim" and "pgd", with the library's defaults.
+            eps, norm: The attack's budget and norm.
         """
         if self._trial.diverged:
             raise UserError("this retraining diverged, so it has no examples")

@@ -44,7 +44,14 @@ _last_study: dict[str, Any] = {}  # its stages' results, so that one more model 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """`summary`, `accuracy` and `points` are the files of those names beside the page `report`."""
+    """What `study` found. A notebook shows it as the report, and `print` as the summary.
+
+    Attributes:
+        summary: The contents of `summary.json`: each model's headline numbers, the advice and the warnings.
+        accuracy: A DataFrame with each model's robust accuracy at each budget.
+        points: A DataFrame with the radius of each test row under each model.
+        report: The path of `report.html`. The study's other files lie beside it.
+    """
 
     summary: dict[str, Any]
     accuracy: pd.DataFrame
@@ -72,10 +79,18 @@ def study(
     device: str = "auto",
     **options: Any,
 ) -> Result:
-    """Do what `codim study` does, with its options as keywords, and write the same report.
+    """Measure and compare the robustness of your models on your data, and write a report, as `codim study` does.
 
-    `data` and `test` are each a path, a DataFrame or a pair of arrays (x, y). `model`, or each of `models` by name, is
-    a classifier or what `--model` takes. The models are left unchanged.
+    Args:
+        data, test: The labelled rows and, if you have them, separate test rows. Each is a path, a DataFrame or a pair
+            of arrays (x, y).
+        label: The name or position of the labels' column.
+        model, models: One model, or a dict of several by name. Each is a classifier, which is left unchanged, or
+            anything that `load_model` takes. Without any, the study trains two small networks.
+        weights: A file with a state dict, for a `model` that names a function.
+        name: The report's folder within `figures/studies/`.
+        device: Where torch models run: "auto", "cpu" or "cuda".
+        options: Any other option of the command, such as `norm="inf"` or `harden=True`: see docs/study-reference.md.
     """
     if not isinstance(models or {}, Mapping):
         raise UserError('models needs a name for each, as in models={"forest": forest}')

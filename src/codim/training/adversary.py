@@ -31,12 +31,20 @@ from codim.training.learners import AutogradLearner, Learner
 
 @dataclass(frozen=True)
 class Adversary:
-    """PGD with a random start. `Ascent` explains the rules; the defaults are the paper's for Planes.
+    """The attack that `train` applies to each batch before it learns from it: PGD, from a random start.
 
-    Without a `step_size`, the steps together cover 1.5·eps, as the paper's do.
+    The defaults are the paper's for Planes. To make a model robust, choose the rule "pgd".
 
-    With `precision="auto"` the attack, but never the weights' update, runs in bfloat16 on hardware that
-    has it. `compiled` passes the attacked model through `torch.compile` on a GPU, which long runs repay.
+    Args:
+        rule: How a step is taken under L2; under L∞ all three rules are the same. "pgd" takes a full step along the
+            gradient. "cleverhans" shortens the step where the gradient is tiny, as that library does, and so stalls on
+            confident networks. "sign" steps along the gradient's sign.
+        eps, norm: The length of the largest change allowed, and the norm that measures it: 2 or "inf".
+        steps, step_size: The number of steps and the length of each. By default they add up to 1.5·eps, as the paper's
+            do, but no step is longer than `eps`.
+        backend: "codim", or "cleverhans" to run that library's own code.
+        precision: With "auto", the attack runs in bfloat16 on hardware that has it. The weights' update never does.
+        compiled: Whether to pass the attacked model through `torch.compile` on a GPU, which long runs repay.
     """
 
     rule: StepRule = "cleverhans"

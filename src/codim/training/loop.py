@@ -45,11 +45,21 @@ def train(
     seed: int = 0,
     checkpoint: Path | str | None = None,
 ) -> list[float]:
-    """Train `model` in place and return each epoch's mean loss, which ends early if it diverges.
+    """Train or fine-tune a torch module in place, with or without an adversary, and leave it in evaluation mode.
 
-    The loss is cross-entropy unless given. The adversary stays within `bounds`, and leaves the `fixed` features
-    alone. With a `checkpoint` file, an interrupted run goes on from its
-    last saved epoch to the result that it would have had. The file is removed when the run ends.
+    Args:
+        x, y: The training points (n, ...), as an array, a tensor or a DataFrame, and their class numbers (n,).
+        recipe: The optimiser and its settings. The default learning rate is far too high for fine-tuning.
+        adversary: An `Adversary` that attacks each batch before the model learns from it.
+        loss: A function `loss(model, x, y, strength)` that returns a batch's mean loss, in place of the cross-entropy.
+            `strength` is 1, or rises from 0 to 1 over the recipe's `ramp`.
+        bounds, fixed: The range (low, high) that the adversary stays in, and the features that it never changes.
+        seed: The seed of the batches' order, of the adversary's starts and of dropout.
+        checkpoint: A file to save the run in between epochs. An interrupted run goes on from there to the result that
+            it would have had. The file is removed when the run ends.
+
+    Returns:
+        Each epoch's mean loss. If training diverges, the list ends early, with a loss that is not finite.
     """
     path, names = Path(checkpoint) if checkpoint else None, list(x.columns) if is_table(x) else None
     if names:  # the batches have no names

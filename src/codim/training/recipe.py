@@ -9,11 +9,17 @@ ADAM_EPSILON = 1e-8
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the paper's (appendix E), whose SGD runs take `schedule="step"`.
+    """The optimiser and its settings for `train`. The defaults are the paper's for its small networks (appendix E).
 
-    `step` divides the learning rate by 10 every 100 epochs; `linear` takes it down to 0.
-    `max_steps` ends training inside the last epoch. The adversary's budget rises from 0 over the first
-    `ramp` share of the steps.
+    Args:
+        optimizer: "adam", or "sgd" without momentum.
+        learning_rate: The learning rate at the start.
+        schedule: "constant" keeps that rate, and "linear" takes it down to 0. "step" divides it by 10 every 100 epochs,
+            as the paper does with SGD.
+        epochs, batch_size: The number of passes over the data, and of points in each update.
+        max_steps: A number of updates after which training ends, even inside an epoch.
+        weight_decay: The L2 penalty, as in `torch.optim.Adam` and `torch.optim.SGD`.
+        ramp: The share of all updates over which the adversary's budget rises from 0 to its full size.
     """
 
     optimizer: Literal["adam", "sgd"] = "adam"
