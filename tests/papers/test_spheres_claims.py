@@ -88,6 +88,14 @@ def test_short_training_leaves_claims_about_long_training_untested_and_their_int
     assert judged["spheres-low-dimensions"]["parts"] == ("n 50: 0 [0, 0.00368]" if agree else "n 50: 1 [0.996, 1]")
 
 
+def test_only_long_training_in_low_dimensions_tests_the_claim_about_them():
+    (claim,) = (claim for claim in CLAIMS if claim.id == "spheres-low-dimensions")
+    short = network() + network(dimension=20, found=500, training_points=500_000)
+    assert claim.judge({"spheres_relu": pd.DataFrame(short)}, "paper")["verdict"] == "untested"
+    judged = claim.judge({"spheres_relu": pd.DataFrame(short + network(dimension=50, found=0))}, "paper")
+    assert (judged["verdict"], judged["parts"]) == ("reproduced", "n 50: 0 [0, 0.00368] holds")
+
+
 def test_a_diverged_network_is_inconclusive():
     diverged = {name: table.assign(status="diverged") for name, table in tables(agree=True).items()}
     for name in ("spheres_slices", "spheres_bound"):  # nothing was measured

@@ -1,11 +1,13 @@
 """Training on the streamed spheres, the manifold attack, and the measures of both."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from torch import nn
 
 from codim.attacks.manifold import manifold_attack
@@ -211,3 +213,16 @@ def test_figures_below_the_papers_scale_say_so():
     for values, below in (({"mnist": {"training_images": 300}}, True), ({"spheres": paper}, False)):
         for figure in plan.declare(load_config(values)).values():
             assert any(note.startswith("Below the paper's scale") for note in figure.notes) == below
+
+
+def test_the_reference_run_is_at_the_papers_scale_and_names_its_shorter_networks():
+    reference = yaml.safe_load((Path(__file__).parents[2] / "config/reference.yaml").read_text())
+    figures = plan.declare(load_config(reference))
+    assert {figure.scale for figure in figures.values()} == {"paper"}
+    assert "500,000 training points at other n" in " ".join(figures["spheres_relu"].notes)
+    assert "2,000,000 training points at other widths" in " ".join(figures["spheres_bound"].notes)
+    fits = {
+        made.columns["dimension"]: made.inputs["networks"].settings["fit"] for made in figures["spheres_relu"].inputs
+    }
+    lengths = {dimension: max(fit["with"]["snapshots"]) for dimension, fit in fits.items()}
+    assert lengths == {20: 500_000, 50: 50_000_000, 100: 500_000, 200: 500_000, 500: 50_000_000}

@@ -20,52 +20,56 @@ def _divides_round(batch_size: int) -> int:
 
 class Spheres(Section):
     dimension: Dimension = 500
-    """n: the spheres lie in R^n."""
+    """The dimension n of the space that holds the two spheres."""
     outer_radius: Annotated[float, Field(gt=1)] = 1.3
-    """R. The inner radius is 1."""
+    """The radius R of the outer sphere. The inner sphere's radius is 1."""
     hidden_units: Width = 1000
-    """Units in each hidden layer."""
+    """The number of units in each hidden layer."""
     batch_size: Annotated[int, Field(ge=2), AfterValidator(_divides_round)] = 50
-    """Points in a step. It must divide 10,000."""
+    """The number of points in a training step. It must divide 10,000."""
     learning_rate: PositiveFloat = 1e-4
-    """For Adam."""
+    """Adam's learning rate."""
     relu_points: Points = 2_000_000
-    """Training points of the ReLU network. All such counts are multiples of 10,000."""
+    """How many fresh points the ReLU network is trained on. All counts of training points are multiples of 10,000."""
     quadratic_points: Points = 10_000_000
-    """Training points of the quadratic network, unless a snapshot is provably perfect before."""
+    """The same for the quadratic network. It stops sooner if a snapshot provably makes no error."""
     training_set: Points | None = 1_000_000
     """A second quadratic network only ever sees this many different points; `null` leaves it out."""
     training_set_points: Points = 3_000_000
-    """Its training points, counting repeats."""
+    """How many points that second network is trained on, counting repeats."""
     other_widths: list[Width] = [200]
-    """Hidden units of further ReLU networks, which are set against the bound."""
+    """The widths of further ReLU networks, for the figure `spheres_bound`."""
+    other_width_points: Points | None = None
+    """How many points those are trained on; `null` means `relu_points`."""
     other_dimensions: list[Dimension] = [20, 50, 100, 200]
     """Further values of n at which the ReLU network is trained and attacked."""
     other_dimension_points: Points = 500_000
-    """Training points at those."""
+    """How many points it is trained on at those values of n."""
+    long_dimensions: list[Dimension] = []
+    """Further values of n at which it is trained on all `relu_points`, and tested on `test_points`."""
     snapshots: Rising[Points] = [
         *(digit * 10**power for power in (4, 5, 6) for digit in (1, 2, 5)),
         *(digit * 10**7 for digit in (1, 2, 3, 4)),
     ]
-    """Numbers of training points after which a network is also measured."""
+    """The numbers of training points after which a network is saved and measured, besides the last."""
     test_points: Annotated[int, Field(ge=2)] = 2_000_000
-    """Fresh points, half on each sphere, that the ReLU network's error is counted on after training."""
+    """The trained ReLU network's errors are counted on this many fresh points, half on each sphere."""
     other_test_points: Annotated[int, Field(ge=2)] = 400_000
-    """The same for earlier snapshots and all other networks."""
+    """The same for its earlier snapshots, and for all other networks."""
     enough_errors: PositiveInt = 200
     """Counting on a sphere stops at this many errors."""
     attacked_points: PositiveInt = 250
-    """Points on each sphere that the manifold attack starts from."""
+    """The manifold attack starts from this many points on each sphere."""
     steps: PositiveInt = 200
-    """The most steps that it takes."""
+    """The most steps that the attack takes from a point."""
     step_size: PositiveFloat = 0.02
-    """Their length along the sphere."""
+    """The length of each of those steps, along the sphere."""
     pair_points: Annotated[int, Field(ge=2)] = 10_000
-    """Random points whose closest pair gives distances a scale."""
+    """The closest pair among this many random points shows how far apart samples are."""
     slice_resolution: Annotated[int, Field(ge=11)] = 151
-    """Grid points along each side of a slice."""
+    """The number of grid points along each side of a slice through the decision boundary."""
     threads: PositiveInt = 1
-    """Threads of each job on a CPU. Batches of 50 gain little from more."""
+    """The threads of each job on a CPU. Batches of 50 gain little from more."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -6,12 +6,12 @@ from typing import Any
 from codim.config import Config
 from codim.config.spheres import Spheres
 from codim.papers.geometry.mnist.figures import MnistStudy
+from codim.papers.spheres.scale import PAPER_TEST_POINTS, PAPER_TRAINING_POINTS
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
 from codim.plan.declaration import Declaration, changed, changes_note
 
-PAPER_TRAINING_POINTS, PAPER_TEST_POINTS = 50_000_000, 20_000_000
 _ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
 _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
 _FEWEST_POINTS_FOR_VERDICTS = 1_000_000
@@ -25,13 +25,19 @@ class SpheresStudy:
         self.changes.pop("spheres.threads", None)
         self.path = {"steps": spheres.steps, "step_size": spheres.step_size}
         compared = [spheres.other_dimension_points] if spheres.other_dimensions else []
-        self.relu = self.network("relu", spheres.relu_points, [*spheres.snapshots, *compared])
+        self.relu, *long = self.fully_trained = [
+            self.network("relu", spheres.relu_points, [*spheres.snapshots, *compared], dimension=dimension)
+            for dimension in dict.fromkeys([spheres.dimension, *sorted(spheres.long_dimensions)])
+        ]
+        short = set(spheres.other_dimensions) - {spheres.dimension, *spheres.long_dimensions}
         self.other_dimensions = [
-            self.network("relu", spheres.other_dimension_points, [], dimension=dimension)
-            for dimension in sorted(set(spheres.other_dimensions) - {spheres.dimension})
+            *(self.network("relu", spheres.other_dimension_points, [], dimension=each) for each in sorted(short)),
+            *long,
         ]
         self.other_widths = [
-            self.network("relu", spheres.relu_points, spheres.snapshots, hidden_units=width)
+            self.network(
+                "relu", spheres.other_width_points or spheres.relu_points, spheres.snapshots, hidden_units=width
+            )
             for width in sorted(set(spheres.other_widths) - {spheres.hidden_units})
         ]
         self.quadratics = [self.network("quadratic", spheres.quadratic_points, spheres.snapshots)]
@@ -84,7 +90,7 @@ class SpheresStudy:
         snapshots = len(trained.settings["fit"]["with"]["snapshots"]) + 1  # the last is measured twice
         budgets, passes = [2 * spheres.outer_radius], 2 * spheres.steps * snapshots
         found = stages.examples(trained, "manifold", attack, budgets, passes=passes, **described)
-        final_points = spheres.test_points if trained is self.relu else spheres.other_test_points
+        final_points = spheres.test_points if trained in self.fully_trained else spheres.other_test_points
         measure = call(
             "codim.papers.spheres.errors:errors_on_spheres",
             final_test_points=final_points,
@@ -103,18 +109,25 @@ class SpheresStudy:
         self, caption: str, draw: Call, evaluations: list[Artifact], method: str, tabulate: Call | None = None
     ) -> Declaration:
         """A figure that states its settings and sample counts, and which of those are below the paper's."""
-        spheres, models = self.spheres, {made.columns["model"] for made in evaluations}
-        models |= {made.columns["variant"] for made in evaluations}
-        models |= {"other" for made in evaluations if made.columns["dimension"] != spheres.dimension}
+        spheres, shown = self.spheres, [made.inputs["networks"] for made in evaluations]
+        models = {made.columns[key] for made in shown for key in ("model", "variant")}
         counts = [
-            ("other", "training points at other n", spheres.other_dimension_points, PAPER_TRAINING_POINTS),
             ("fixed_set", "points drawn from the fixed set", spheres.training_set_points, PAPER_TRAINING_POINTS),
             ("relu", "ReLU training points", spheres.relu_points, PAPER_TRAINING_POINTS),
             ("relu", "test points", spheres.test_points, PAPER_TEST_POINTS),
             ("quadratic", "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
         ]
         reduced = [count[1:] for count in counts if count[0] in models and count[2] < count[3]]
-        fewer = "; ".join(f"{ours:,} {what} ({paper:,})" for what, ours, paper in reduced)
+        # The networks at other n and of other widths are named, but the main network's claims don't wait for them.
+        asides = [
+            (f"training points {what}", points, PAPER_TRAINING_POINTS)
+            for what, points, networks in (
+                ("at other n", spheres.other_dimension_points, set(self.other_dimensions) - set(self.fully_trained)),
+                ("at other widths", spheres.other_width_points, set(self.other_widths)),
+            )
+            if points and points < PAPER_TRAINING_POINTS and networks.intersection(shown)
+        ]
+        fewer = "; ".join(f"{ours:,} {what} ({paper:,})" for what, ours, paper in [*reduced, *asides])
         notes = [
             f"n = {spheres.dimension}, R = {spheres.outer_radius:g}; Adam {spheres.learning_rate:g}, "
             f"batches of {spheres.batch_size}, one training run a network. {method}",
@@ -124,7 +137,7 @@ class SpheresStudy:
         setting = {"dimension", "outer_radius", "hidden_units", "pair_points"}
         comparable = spheres.model_dump(include=setting) == Spheres().model_dump(include=setting)
         comparable &= "fixed_set" not in models or spheres.training_set == Spheres().training_set
-        comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for what, ours, _ in reduced if "other n" not in what)
+        comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for _, ours, _ in reduced)
         scale = ("shortened" if reduced else "paper") if comparable else "smoke"
         return Declaration(caption, draw, evaluations, tabulate, notes, scale)
 
@@ -140,6 +153,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         f"The attack starts from {spheres.attacked_points} points a sphere and takes up to {spheres.steps} "
         f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
     )
+    fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in study.fully_trained)
     half_spaces = call("codim.papers.spheres.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
     return {
         "spheres_relu": study.figure(
@@ -147,7 +161,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             "errors that the manifold attack finds, and how both change with the dimension.",
             call("codim.papers.spheres.plots.relu:relu_panels", dimension=spheres.dimension),
             [study.errors(trained) for trained in (study.relu, *study.other_dimensions)],
-            f"{counting} The final network at n = {spheres.dimension} is tested on up to "
+            f"{counting} The final network at n = {fully_trained} is tested on up to "
             f"{spheres.test_points:,}. {attacking}",
             call(f"{references}:closest_pair", dimension=spheres.dimension, points=spheres.pair_points),
         ),

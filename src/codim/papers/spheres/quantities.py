@@ -10,8 +10,8 @@ from codim.analysis.intervals import Interval, share_interval
 from codim.geometry.caps import cap_distance
 from codim.papers.claim import UNKNOWN, Parts
 from codim.papers.quantities import select
+from codim.papers.spheres.scale import PAPER_DIMENSION, PAPER_TRAINING_POINTS
 
-PAPER_DIMENSION = 500
 _LEAST_ERRORS = 10  # fewer say too little about a rate to place a network against the bound
 Rows = Callable[[pd.DataFrame], Interval]
 
@@ -58,8 +58,19 @@ def distance_over_closest_pair(table: pd.DataFrame) -> Parts:
 
 
 def success_in_low_dimensions(table: pd.DataFrame) -> Parts:
-    by_dimension = _snapshots(table).groupby("dimension")
-    return {f"n {n:g}": attack_success(_last(rows)) for n, rows in by_dimension if n < 100}
+    """Where some networks below n = 100 were trained as long as the paper's, only those count."""
+    rows = _in_low_dimensions(table)
+    if trained_long_in_low_dimensions(table):
+        rows = rows[rows["training_points"] >= PAPER_TRAINING_POINTS]
+    return {f"n {n:g}": attack_success(_last(own)) for n, own in rows.groupby("dimension")}
+
+
+def trained_long_in_low_dimensions(table: pd.DataFrame) -> bool:
+    return bool((_in_low_dimensions(table)["training_points"] >= PAPER_TRAINING_POINTS).any())
+
+
+def _in_low_dimensions(table: pd.DataFrame) -> pd.DataFrame:
+    return _snapshots(table).query("dimension < 100")
 
 
 def error_while_mostly_wrong(table: pd.DataFrame) -> Parts:

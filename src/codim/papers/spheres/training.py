@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from codim.datasets.dataset import Dataset
+from codim.papers.spheres.learner import SphereLearner
 from codim.papers.spheres.networks import QuadraticNetwork
 from codim.papers.spheres.stream import BLOCK_POINTS, EPOCH_POINTS, SphereStream
 from codim.runtime import Scalar
@@ -51,7 +52,10 @@ def train_online(
     normalised = any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules())
     run = repr((recipe, outer_radius, training_set, seed))
     kept = Snapshots(checkpoint, model, [points // EPOCH_POINTS for points in snapshots], run)
-    losses = epochs(model, stream, recipe, loss=sigmoid_cross_entropy, seed=seed, checkpoint=checkpoint)
+    learner = SphereLearner(model) if device.type == "cpu" else None
+    losses = epochs(
+        model, stream, recipe, loss=sigmoid_cross_entropy, seed=seed, checkpoint=checkpoint, learner=learner
+    )
     for epoch, loss in enumerate(losses, 1):
         points = epoch * EPOCH_POINTS
         facts = {"suffix": f"-{points}", "training_points": points, "loss": loss, "statistics": ""}

@@ -15,37 +15,43 @@ from codim.plots.style import GREY, panels
 
 
 def relu_panels(table: pd.DataFrame, *, dimension: int) -> Figure:
-    """The course of training at `dimension`, and all dimensions after the same number of training points."""
-    figure, ((rates, distances), (rates_by_n, success)) = panels(2, 2, height=2.4)
+    """The course of training at `dimension`, and then a row for each length of training at the other dimensions."""
     rows, running = snapshots(table), snapshots(table, running=True)
-    compared = rows[rows["training_points"] == rows.groupby("dimension")["training_points"].max().min()]
+    longest = rows.groupby("dimension")["training_points"].max()
+    lengths = sorted(set(longest.drop(dimension, errors="ignore")) or set(longest))
+    figure, ((rates, distances), *below) = panels(1 + len(lengths), 2, height=2.4)
     for sphere, style in SPHERE_STYLES.items():
         hollow = style | {"linestyle": "", "markerfacecolor": "none", "markersize": 6}
         for source, look in ((rows, style), (running, hollow)):
             own = source[(source["sphere"] == sphere) & (source["dimension"] == dimension)]
             draw_counted_rates(rates, own, "training_points", **look)
             distances.errorbar(own["training_points"], own["distance"], spread(own, "distance"), **look)
-        by_n = compared[compared["sphere"] == sphere].sort_values("dimension")
-        apart = by_n["dimension"] * (0.97 if sphere == "inner" else 1.03)  # their limits often coincide
-        draw_counted_rates(rates_by_n, by_n.assign(dimension=apart), "dimension", **style)
-        _draw_success(success, by_n, sphere)
     rates.plot([], [], "o", color=GREY, mfc="none", markersize=6, label="Batch norm not recomputed")
     rates.plot([], [], marker="$↧$", color=GREY, linestyle="", markersize=7, label="No error seen: upper limit")
     _draw_closest_pair(distances, table[table["kind"] == "closest_pair"].iloc[0])
     course = {"xscale": "log", "xlabel": "Training points"}
     rates.set(title=f"Error on fresh samples, n = {dimension}", ylabel="Error rate", yscale="log", **course)
     distances.set(title=f"Distance to an error, n = {dimension}", ylabel="Mean L2 distance", **course)
-    after = f"after {compared['training_points'].max():,.0f} points"
-    rates_by_n.set(title=f"Error {after}", ylabel="Error rate", yscale="log")
-    success.set(title=f"The attack {after}", ylabel="Share that reach an error", ylim=(-0.04, 1.04))
-    for ax in (rates_by_n, success):
-        ax.set(xscale="log", xlabel="Dimension n")
-        ticks = compared["dimension"].unique()
-        ax.set_xticks(ticks, [f"{n:.0f}" for n in ticks])
-        ax.set_xticks([], minor=True)
+    for length, (rates_by_n, success) in zip(lengths, below, strict=True):
+        _draw_by_dimension(rates_by_n, success, rows[rows["training_points"] == length])
     letter_panels(figure)
     shared_legend(figure, columns=4)
     return figure
+
+
+def _draw_by_dimension(rates: Axes, success: Axes, rows: pd.DataFrame) -> None:
+    for sphere, style in SPHERE_STYLES.items():
+        own = rows[rows["sphere"] == sphere].sort_values("dimension")
+        apart = own["dimension"] * (0.97 if sphere == "inner" else 1.03)  # their limits often coincide
+        draw_counted_rates(rates, own.assign(dimension=apart), "dimension", **style)
+        _draw_success(success, own, sphere)
+    after, ticks = f"after {rows['training_points'].max():,.0f} points", rows["dimension"].unique()
+    rates.set(title=f"Error {after}", ylabel="Error rate", yscale="log")
+    success.set(title=f"The attack {after}", ylabel="Share that reach an error", ylim=(-0.04, 1.04))
+    for ax in (rates, success):
+        ax.set(xscale="log", xlabel="Dimension n")
+        ax.set_xticks(ticks, [f"{n:.0f}" for n in ticks])
+        ax.set_xticks([], minor=True)
 
 
 def _draw_success(ax: Axes, rows: pd.DataFrame, sphere: str) -> None:
