@@ -23,10 +23,12 @@ def provenance(
 
     `settings` are those that differ from the defaults. `libraries` names further distributions. `computed_with` has
     the versions that made the `inputs`, which are cached files or figures, and may come from another machine.
+    `computed_on` has that machine's hardware.
     """
     computed_with: dict[str, set[str]] = {}
-    for path in inputs:
-        for name, versions in _versions_behind(path).items():
+    records = [_record_of(path) for path in inputs]
+    for record in records:
+        for name, versions in record.get("computed_with", {}).items():
             computed_with.setdefault(name, set()).update(versions)
     return {
         "codim": version("codim"),
@@ -34,6 +36,7 @@ def provenance(
         "settings": dict(_dotted(settings)),
         "libraries": {"python": platform.python_version()} | {n: version(n) for n in (*_LIBRARIES, *libraries)},
         "computed_with": {name: sorted(versions) for name, versions in computed_with.items()},
+        "computed_on": sorted({hardware for record in records for hardware in record.get("computed_on", ())}),
     }
 
 
@@ -57,11 +60,14 @@ def commit(root: Path = Path(__file__).parents[2]) -> str | None:
     return head + "-dirty" * bool(git("status", "--porcelain", "src", "workflow")) if head else None
 
 
-def _versions_behind(path: Path) -> dict[str, list[str]]:
+def _record_of(path: Path) -> dict[str, Any]:
     if path.suffix != ".h5":
-        return dict(recorded_in(path).get("computed_with", {}))
+        return recorded_in(path)
     with store.open_hdf5(path) as file:
-        return {name: [each] for name, each in json.loads(file.attrs["versions"]).items()}
+        return {
+            "computed_with": {name: [each] for name, each in json.loads(file.attrs["versions"]).items()},
+            "computed_on": [file.attrs["hardware"]] if "hardware" in file.attrs else [],
+        }
 
 
 def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

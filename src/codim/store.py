@@ -2,6 +2,8 @@
 
 import json
 import platform
+import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -36,6 +38,15 @@ def create(
         file.attrs["seeds"] = np.array(seeds, np.int64)
         file.flush()  # so that what a killed job leaves can be told from a user's file
         yield file
+        file.attrs["hardware"] = _hardware()
+
+
+def _hardware() -> str:
+    """The processor's name, and the GPU's if this process has used one."""
+    listing, torch = Path("/proc/cpuinfo"), sys.modules.get("torch")
+    named = re.search(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else None
+    processor = named[1].strip() if named else platform.machine()
+    return f"{processor} with {torch.cuda.get_device_name()}" if torch and torch.cuda.is_initialized() else processor
 
 
 def open_hdf5(path: Path) -> h5py.File:

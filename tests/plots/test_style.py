@@ -8,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from xml.etree import ElementTree
 
+import h5py
 import matplotlib as mpl
 import pandas as pd
 import pytest
@@ -85,6 +86,18 @@ def test_the_record_has_what_differs_and_no_private_place(tmp_path):
     assert record["settings"] == {"training.epochs": 3, "mnist.robust.checkpoint": "w.pt"}
     assert record["computed_with"] == {"torch": ["1.0"]}
     assert record["libraries"]["matplotlib"] == mpl.__version__
+
+
+def test_the_record_names_the_hardware_that_computed_the_inputs(tmp_path):
+    paths = [tmp_path / f"{name}.h5" for name in ("here", "elsewhere", "unrecorded")]
+    for path in paths:
+        with store.create(path, "evaluation", {}):
+            pass
+    with h5py.File(paths[1], "r+") as elsewhere, h5py.File(paths[2], "r+") as unrecorded:
+        elsewhere.attrs["hardware"] = "Abacus"
+        del unrecorded.attrs["hardware"]
+    assert provenance({}, paths[1:])["computed_on"] == ["Abacus"]
+    assert len(set(provenance({}, paths)["computed_on"]) - {""}) == 2
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -16,7 +16,7 @@ class Declaration:
     """A figure: `draw` gets the rows of all `evaluations`, then those that `tabulate` returns.
 
     `scale` is `paper`, `shortened` (a lighter recipe or sample that still supports verdicts) or `smoke`
-    (too small, or too unlike the paper's settings, for a verdict).
+    (too small, or too unlike the paper's settings, for a verdict). `annotate` may change the joined table first.
     """
 
     caption: str
@@ -25,6 +25,7 @@ class Declaration:
     tabulate: Call | None = None
     notes: Sequence[str] = ()
     scale: str = "paper"
+    annotate: Call | None = None
 
     def publish(self, name: str, folder: str) -> Published:
         distinct = {made.name: made for made in self.evaluations}.values()
@@ -37,6 +38,7 @@ class Declaration:
             "notes": [note for note in self.notes if note],
             "added_columns": added,
             "setting_columns": list(dict.fromkeys(column for columns in described for column in columns)),
+            **({"annotate": self.annotate} if self.annotate else {}),
         }
         return Published("figure", name, settings, inputs, folder=folder, caption=self.caption, scale=self.scale)
 

@@ -18,7 +18,7 @@ from codim.models.logits import lead_of
 
 def gradient_field(trial: Trial) -> Measurement:
     """A row per grid point and backend. Each point has the label of the nearer plane."""
-    first, second = (axis.ravel() for axis in np.meshgrid(np.linspace(-10, 10, 81), np.linspace(-0.975, 2.975, 80)))
+    first, second = (axis.ravel() for axis in np.meshgrid(np.linspace(-10, 10, 21), np.linspace(-0.975, 2.975, 80)))
     x, y = np.stack([first, second], 1), (second > 1).astype(int)
     tables = [
         pd.DataFrame({"backend": backend, "x1": first, "x2": second, **_gradients(trial.model, x, y, backend)})

@@ -1,6 +1,7 @@
 """What trained networks' boundaries look like: appendices D and H."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from codim.config import Config
@@ -16,26 +17,27 @@ def declare(config: Config) -> dict[str, Declaration]:
     method = f"Planes in two dimensions, Adam, trained against L2 PGD with the “{adversary}” step."
     path = config.evaluation.model_dump(include={"steps", "step_size"})
     paths = call("codim.papers.geometry.boundaries.fields:attack_paths", eps=1.0, **path)
-    (first,) = study.networks(lines, "adam", adversary, retrainings=1)
+    field = call("codim.papers.geometry.boundaries.fields:gradient_field")
     trained = study.networks(lines, "adam", adversary)
+    attacked = [stages.evaluation(batch, "paths", paths) for batch in trained]
+    fields = study.declaration(
+        "The direction and length of the loss's gradient around adversarially trained Planes in two "
+        "dimensions, in float32 as cleverhans computes it, and without underflow.",
+        call("codim.papers.geometry.boundaries.field_plots:gradient_maps"),
+        [stages.evaluation(batch, "field", field) for batch in trained] + attacked,
+        f"{method} Each point has the nearer plane's label. cleverhans shortens its step "
+        "where this length is below 10⁻⁶ times the batch size.",
+        bands=False,
+    )
     return {
-        "fig18": study.declaration(
-            "The direction and length of the loss's gradient around adversarially trained Planes in two "
-            "dimensions, in float32 as cleverhans computes it, and without underflow.",
-            call("codim.papers.geometry.boundaries.field_plots:gradient_maps"),
-            [stages.evaluation(first, "field", call("codim.papers.geometry.boundaries.fields:gradient_field"))],
-            f"{method} Retraining 0. Each point has the nearer plane's label. cleverhans shortens its step "
-            "where this length is below 10⁻⁶ times the batch size.",
-            bands=False,
-            explained=["retrainings"],
-        ),
+        "fig18": replace(fields, annotate=call("codim.papers.geometry.boundaries.typical:typical_field")),
         "fig19": study.declaration(
             "Where PGD, FGSM and BIM take the test points of those networks, through cleverhans and with the "
             "sound step.",
             call("codim.papers.geometry.boundaries.field_plots:attack_arrows"),
-            [stages.evaluation(batch, "paths", paths) for batch in trained] + study.exact(trained),
-            f"{method} L2, ε = 1. Arrows: retraining 0. Progress is the distance moved toward the other plane, "
-            f"over {config.retrainings} retrainings. The axes have different scales.",
+            attacked + study.exact(trained),
+            f"{method} L2, ε = 1. Progress is the mean distance that the points move toward the other plane: "
+            "at 1 they reach the decision axis. The axes have different scales.",
             bands=False,
         ),
         "fig22": _sections(study),
