@@ -222,7 +222,8 @@ def test_the_reference_run_is_at_the_papers_scale_and_names_its_shorter_networks
     assert "500,000 training points at other n" in " ".join(figures["spheres_relu"].notes)
     assert "2,000,000 training points at other widths" in " ".join(figures["spheres_bound"].notes)
     fits = {
-        made.columns["dimension"]: made.inputs["networks"].settings["fit"] for made in figures["spheres_relu"].inputs
+        made.columns["dimension"]: made.inputs["networks"].settings["fit"]
+        for made in figures["spheres_relu"].evaluations
     }
     lengths = {dimension: max(fit["with"]["snapshots"]) for dimension, fit in fits.items()}
     assert lengths == {20: 500_000, 50: 50_000_000, 100: 500_000, 200: 500_000, 500: 50_000_000}
