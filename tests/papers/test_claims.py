@@ -100,7 +100,7 @@ def world(true):
         "fig11": rows(
             by_cover, cover=[0.25, 1.0], classifier=["network", "nearest_neighbor"], kind="exact", **SYNTHETIC
         ),
-        "fig14": rows(lambda _: pick(45, 5), "n_still_sure", n_fooled=50),
+        "fig14": rows(lambda _: pick(45, 5), "n_still_sure", n_fooled=50, model="robust", seed=range(3)),
         "fig19": fig19.assign(log10_length=pick(-9, 0)),
         "fig22": rows(
             lambda row: 1 + pick(row.z, 0),
@@ -137,6 +137,8 @@ def world(true):
             lambda row: 0.9 if row.attack == "pgd" else pick(0.906, 0.99),
             attack=["projection", "pgd"],
             norm="inf",
+            model="robust",
+            seed=range(3),
             epsilon=0.3,
         ),
     }

@@ -17,8 +17,8 @@ ANSWERS = "yes", "in part", "open", "no", "untested"  # to our own checks
 UNKNOWN = Interval(math.nan, math.nan, math.nan)
 CLOSE = (
     "Another processor rounds differently and so trains other networks: a verdict is marked close if it would change "
-    "when its intervals move by the typical difference between two runs, which we take as √2 standard errors, or as "
-    "a tenth of the value where one training run gives no interval."
+    "when its intervals move by the typical difference between two runs, which we take as √2 standard errors "
+    "(72% of an interval's half-width), or as a tenth of the value where one training run gives no interval."
 )
 _SHIFT_IN_ARMS, _SHIFT_OF_A_LONE_VALUE = math.sqrt(2) / 1.96, 0.1  # a 95% interval's arm is 1.96 standard errors
 
@@ -31,8 +31,9 @@ class Claim:
     `aspect` is `number` for a result as the paper measured it, and `conclusion` for what the paper infers,
     put to a sound test. A `check` is a question of our own, which gets an answer and no verdict on the papers.
     `needs` is the least scale of run that the claim speaks of. `enough` takes the same tables as `measure`, and says
-    whether they hold what a verdict takes. `caveat` says what we could not know or match. A claim that is not about
-    `trained` networks is the same on every processor, and so is never close.
+    whether they hold what a verdict takes. `caveat` says what we could not know or match, and `basis` adds to it, from
+    those tables, what the intervals are over. A claim that is not about `trained` networks is the same on every
+    processor, and so is never close.
     """
 
     id: str
@@ -48,6 +49,7 @@ class Claim:
     needs: str = "shortened"
     enough: Callable[..., bool] | None = None
     trained: bool = True
+    basis: Callable[..., str] | None = None
 
     @property
     def criterion(self) -> str:
@@ -77,7 +79,8 @@ class Claim:
         found["criterion"] = self.criterion
         one_run = all("seed" not in table or table["seed"].nunique() < 2 for table in needed)
         found["close"] = tested and self.trained and self._close(parts, one_run)
-        rest = {"parts": "; ".join(listed), "caveat": self.caveat, "tables": " ".join(self.tables)}
+        caveat = f"{self.caveat} {self.basis(*needed)}".strip() if measurable and self.basis else self.caveat
+        rest = {"parts": "; ".join(listed), "caveat": caveat, "tables": " ".join(self.tables)}
         if self.aspect == "check":
             answer = ANSWERS[VERDICTS.index(verdict)]
             return {"id": self.id, "question": self.claim, **found, "answer": answer, "scale": scale, **rest}

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from codim.analysis.intervals import accuracy_interval
+from codim.analysis.retrainings import over_networks_and_points
 from codim.plots.labels import budget_label, describe, setting_columns
 from codim.plots.style import GREY, legend_below, panels, series_style
 
@@ -25,10 +26,12 @@ def accuracy_panels(
     hue: str = "codim",
     columns: int | None = None,
     classifier: str | None = None,
+    sampled_points: bool = False,
 ) -> Figure:
     """A panel for each combination of the columns `by`, with a curve for each value of `hue`.
 
     Runs that differ in another setting get their own curves. A network's exact curve is dashed beside its attack's.
+    `sampled_points` is as in `draw_curve`.
     """
     settings = setting_columns(table)
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
@@ -46,7 +49,7 @@ def accuracy_panels(
         for index, curve in rows.groupby("series"):
             dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
             line = {"label": describe(curve, [hue, *varied]), "linestyle": "--" if dashed else "-"}
-            draw_curve(ax, curve, index, count, **line)
+            draw_curve(ax, curve, index, count, sampled_points=sampled_points, **line)
             if len(exact) and len(proved := exact.merge(curve[networks].head(1)).query("status == 'ok'")):
                 ax.plot(proved.groupby("epsilon")["accuracy"].mean(), color=series_style(index)["color"], **_EXACT)
         title = describe(rows, by)
@@ -59,8 +62,14 @@ def accuracy_panels(
     return figure
 
 
-def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: Any) -> None:
-    """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own."""
+def draw_curve(
+    ax: Axes, rows: pd.DataFrame, index: int, series: int, *, sampled_points: bool = False, **line: Any
+) -> None:
+    """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own.
+
+    With `sampled_points`, the band of several retrainings holds the sampling of their shared test points too.
+    """
+    interval = over_networks_and_points if sampled_points else accuracy_interval
     style = series_style(index) | line
     if "seed" in rows and rows.dropna(subset="seed").duplicated(["seed", "epsilon"]).any():
         raise ValueError("these rows hold runs with different settings, which must not be averaged into one curve")
@@ -68,7 +77,7 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: An
     for _, run in rows[collapsed].groupby("seed"):
         ax.plot(run["epsilon"], run["accuracy"], color=style["color"], **_COLLAPSED)
     healthy = rows[~collapsed].groupby("epsilon")
-    intervals = [accuracy_interval(at["accuracy"], int(at["n_points"].iloc[0])) for _, at in healthy]
+    intervals = [interval(at["accuracy"], int(at["n_points"].iloc[0])) for _, at in healthy]
     budgets, (mean, low, high) = list(healthy.groups), np.reshape(intervals, (-1, 3)).T
     # Staggered markers keep coinciding curves apart.
     ax.plot(budgets, mean, markevery=(index % series, series) if len(budgets) > 2 * series else 1, **style)

@@ -1,21 +1,22 @@
 """Claims about MNIST (sections 8.3 and 8.4, appendix C.2)."""
 
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 
-from codim.analysis.intervals import accuracy_interval, share_interval
 from codim.papers.claim import Claim, Parts, above, below, check, near
-from codim.papers.quantities import accuracy_at, difference, select
+from codim.papers.geometry.mnist.quantities import accuracy, lead, still_sure
+from codim.papers.quantities import select
 
 _FIG13, _FIG17 = "Section 8.4, Figure 13", "Appendix C.2, Figure 17"
-_WEIGHTS = "The paper attacked Madry et al.'s published weights; ours are trained anew, once."
-_PAST_BUDGET = "Past the training budget, retrainings differ by far more than this interval over one network's images."
+_WEIGHTS = "The paper attacked Madry et al.'s published weights; ours are trained anew."
+_PAST_BUDGET = f"{_WEIGHTS} Past the training budget, retrainings differ widely, so a verdict takes three."
 _WALK = "The paper gives neither k, the steps nor the budget of this attack."
 
 
 def _accuracy(table: pd.DataFrame, eps: float, **values: str) -> Parts:
-    return {"": accuracy_at(eps)(select(table, **values))}
+    return {"": accuracy(select(table, epsilon=eps, **values))}
 
 
 def _lead(table: pd.DataFrame, budgets: tuple[float, ...], model: str, attack: str, kind: str = "transfer") -> Parts:
@@ -24,26 +25,44 @@ def _lead(table: pd.DataFrame, budgets: tuple[float, ...], model: str, attack: s
     attacked = select(table, model=model, attack=attack)
     neighbor = select(table if kind == "exact" else attacked, classifier="nearest_neighbor", kind=kind)
     network = select(attacked, classifier="network")
-    return {f"ε {eps:g}": difference(accuracy_at(eps)(neighbor), accuracy_at(eps)(network)) for eps in budgets}
+    return {f"ε {eps:g}": lead(select(neighbor, epsilon=eps), select(network, epsilon=eps)) for eps in budgets}
 
 
-def _final(table: pd.DataFrame, attack: str) -> Parts:
-    last = select(table, attack=attack, norm="inf", epsilon=0.3).tail(1)
-    return {"": accuracy_interval(last["accuracy"], int(last["n_points"].iloc[0]))} if len(last) else {}
+def _whole_attack(table: pd.DataFrame, attack: str) -> pd.DataFrame:
+    """Each network's last row, which has no limit on queries."""
+    return select(table, attack=attack, norm="inf", epsilon=0.3).drop_duplicates("seed", keep="last")
+
+
+def _projected(table: pd.DataFrame) -> Parts:
+    return {"": accuracy(_whole_attack(table, "projection"))}
 
 
 def _behind_pgd(table: pd.DataFrame) -> Parts:
-    projection, pgd = _final(table, "projection"), _final(table, "pgd")
-    return {"": difference(projection[""], pgd[""])} if projection and pgd else {}
+    return {"": lead(_whole_attack(table, "projection"), _whole_attack(table, "pgd"))}
 
 
 def _confidence(table: pd.DataFrame) -> Parts:
-    sure, fooled = select(table).reindex(columns=["n_still_sure", "n_fooled"]).max()
-    return {"": share_interval(int(sure), int(fooled))} if fooled > 0 else {}
+    return {"": still_sure(select(table))}
+
+
+def _networks(table: pd.DataFrame, model: str = "robust") -> int:
+    return select(table, model=model)["seed"].nunique()
 
 
 def _several_networks(table: pd.DataFrame) -> bool:
-    return select(table, model="robust", classifier="network")["seed"].nunique() >= 3
+    return _networks(table) >= 3
+
+
+def _basis(table: pd.DataFrame, model: str = "robust") -> str:
+    count = _networks(table, model)
+    if count > 1:
+        return f"The intervals are over {count} networks and the test images."
+    return "The intervals are over one network's test images." if count else ""
+
+
+def _with_basis(claim: Claim) -> Claim:
+    basis = _basis if claim.trained else lambda _: "The interval is over the test images."
+    return replace(claim, basis=claim.basis or basis)
 
 
 _LEAD = "1-NN's accuracy less the network's"
@@ -58,6 +77,7 @@ def _under(attack: str, source: str, table: str, left: float, band: tuple[float,
             f"mnist-natural-{attack}", source, f"Under {name}, 1-NN is far more accurate than the natural network.",
             "substantially", _LEAD, above(0.2), (table,),
             partial(_lead, budgets=(0.2, 0.3), model="natural", attack=attack), caveat=_WEIGHTS,
+            basis=partial(_basis, model="natural"),
         ),
         Claim(
             "mnist-comparable" if attack == "bim" else "mnist-fgsm-comparable", source,
@@ -83,10 +103,10 @@ def _under(attack: str, source: str, table: str, left: float, band: tuple[float,
 
 
 # fmt: off
-CLAIMS = [
+_CLAIMS = [
     Claim(
         "projection-accuracy", "Section 8.3", "The projection attack leaves the robust network at 90.6% (L∞, ε = 0.3).",
-        "0.906", "Accuracy", near(0.906, 0.03), ("projection_attack",), partial(_final, attack="projection"),
+        "0.906", "Accuracy", near(0.906, 0.03), ("projection_attack",), _projected,
         caveat=_WEIGHTS,
     ),
     Claim(
@@ -126,3 +146,4 @@ CLAIMS = [
     ),
 ]
 # fmt: on
+CLAIMS = [_with_basis(claim) for claim in _CLAIMS]

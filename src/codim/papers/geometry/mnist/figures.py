@@ -148,11 +148,23 @@ class MnistStudy:
             return "smoke"
         return "paper" if min(mnist.test_images, mnist.projection_images) >= TEST_IMAGES else "shortened"
 
+    @property
+    def intervals(self) -> str:
+        mnist = self.mnist
+        own = [model for model in MODELS if getattr(mnist, model).checkpoint]
+        if mnist.retrainings == 1 or len(own) == len(MODELS):
+            return "95% intervals over images."
+        alone = " or ".join(["no network", *(f"your own {model} one" for model in own)])
+        return (
+            f"Means of {mnist.retrainings} networks, with 95% intervals over both networks and images (over images "
+            f"alone where a result involves {alone})."
+        )
+
     def notes(self, method: str, sample: int | None) -> list[str]:
         mnist = self.mnist
         if sample is not None:
             images = f"All {TEST_IMAGES:,}" if sample >= TEST_IMAGES else f"A seeded sample of {sample:,}"
-            method += f" {images} test images; 95% intervals over images."
+            method += f" {images} test images. {self.intervals}"
         recipes = [
             f"{model} network: {'your own weights' if recipe.checkpoint else _length(recipe)}"
             for model, recipe in (("natural", mnist.natural), ("robust", mnist.robust))
@@ -174,7 +186,7 @@ def _length(recipe: Natural) -> str:
 def declare(config: Config) -> dict[str, Declaration]:
     study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
     robust = study.networks("robust")
-    curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
+    curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier", sampled_points=True)
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
     pictured = min(mnist.test_images, 100)
@@ -259,7 +271,7 @@ def declare(config: Config) -> dict[str, Declaration]:
                 ),
                 *(stages.accuracy(study.pgd(network), classifiers=["network"]) for network in study.all_networks),
             ],
-            notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. 95% intervals over images.", None),
+            notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. {study.intervals}", None),
         ),
     }
     return {name: replace(figure, scale=study.scale) for name, figure in figures.items()}
