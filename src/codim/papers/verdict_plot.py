@@ -20,11 +20,11 @@ def verdict_chart(table: pd.DataFrame) -> Figure:
         ax.plot(column, line, "o" if row.get("aspect") == "number" else "s", color=_COLOURS[column], ms=5)
         if row["close"]:
             ax.plot(column, line, "o", color="black", fillstyle="none", ms=10, markeredgewidth=0.7)
-    if table["close"].any():
-        add_footnote(figure, f"Ringed: close. {CLOSE}")
     ax.set_yticks(range(len(table)), [textwrap.fill(each, 75) for each in table[text]], size=6, linespacing=0.95)
     ax.set_xticks(range(5), [each.replace("not ", "not\n") for each in outcomes], size=6.5)
     ax.set(xlim=(-0.5, 4.5), ylim=(len(table), -1))
     ax.tick_params(length=0, labeltop=True)
     ax.grid(alpha=0.4)
+    if table["close"].any():
+        add_footnote(figure, f"Ringed: close. {CLOSE}")
     return figure
