@@ -7,8 +7,6 @@ rule attack:
         examples="data/adversarial/{name}.h5",
     log:
         "logs/attack/{name}.log",
-    benchmark:
-        "logs/attack/{name}.tsv"
     group:
         ATTACK.group
     conda:

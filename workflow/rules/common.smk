@@ -10,6 +10,7 @@ with Watch().imports():  # from their source, which is what the digests describe
     from codim.errors import UserError
     from codim.plan.artifact import SCRIPTS
     from codim.plan.directives import Run, Stage
+    from codim.plan.launcher import offer_warm_starts
     from codim.targets import catalogue_of
 
     try:
@@ -23,9 +24,11 @@ os.environ.update(CODIM_PYTHON=sys.executable)  # for the jobs, and the cluster 
 ENVIRONMENT = str(SCRIPTS.parent / "envs" / "codim.yaml")
 # -P keeps the working folder from hiding a library. tee shows a long job's progress as it logs it.
 RUN_SCRIPT = (
-    'NUMBA_NUM_THREADS={threads} "$CODIM_PYTHON" -P -m codim.jobs {params.script:q} < {params.job:q} 2>&1'
+    'NUMBA_NUM_THREADS={threads} "$CODIM_PYTHON" -P -m codim.jobs {params.script:q} {log:q} < {params.job:q} 2>&1'
     " | tee {log:q}"
 )
+
+offer_warm_starts(workflow.is_main_process)  # jobs fork from one process that has loaded the libraries
 
 # Numba caches compiled code beside its source, or at home. On a cluster both may be read-only.
 if not os.access(Path(codim.__file__).parent, os.W_OK):

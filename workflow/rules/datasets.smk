@@ -4,8 +4,6 @@ rule dataset:
         dataset="data/datasets/{name}.h5",
     log:
         "logs/dataset/{name}.log",
-    benchmark:
-        "logs/dataset/{name}.tsv"
     localrule: True
     conda:
         ENVIRONMENT

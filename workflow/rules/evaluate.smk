@@ -9,8 +9,6 @@ rule evaluate:
         table="data/evaluations/{name}.h5",
     log:
         "logs/evaluate/{name}.log",
-    benchmark:
-        "logs/evaluate/{name}.tsv"
     # Going first frees each temporary file of examples before the next is made.
     priority: 1
     group:

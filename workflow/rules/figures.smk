@@ -10,8 +10,6 @@ rule figure:
         csv=report(update(f"{catalogue.folder}/{{name}}.csv"), caption="../report/figure.rst", category="Tables"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
-    benchmark:
-        f"logs/{catalogue.folder}/{{name}}.tsv"
     localrule: True
     conda:
         ENVIRONMENT

@@ -7,8 +7,6 @@ rule page:
         html=update(f"{catalogue.folder}/{{name,report}}.html"),
     log:
         f"logs/{catalogue.folder}/{{name}}.log",
-    benchmark:
-        f"logs/{catalogue.folder}/{{name}}.tsv"
     localrule: True
     conda:
         ENVIRONMENT

@@ -7,8 +7,6 @@ rule intake:
         dataset="data/studies/{name}.h5",
     log:
         "logs/intake/{name}.log",
-    benchmark:
-        "logs/intake/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: INTAKE.threads
@@ -34,8 +32,6 @@ rule study:
         ended=temp(touch("logs/study/{name}.ended")),
     log:
         "logs/study/{name}.log",
-    benchmark:
-        "logs/study/{name}.tsv"
     conda:
         ENVIRONMENT
     threads: STUDY.threads

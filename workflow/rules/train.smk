@@ -6,8 +6,6 @@ rule train:
         networks="data/models/{name}.h5",
     log:
         "logs/train/{name}.log",
-    benchmark:
-        "logs/train/{name}.tsv"
     group:
         TRAIN.group
     conda:

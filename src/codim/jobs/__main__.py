@@ -1,16 +1,21 @@
-"""`python -m codim.jobs SCRIPT < JOB` runs the script's `main` on a job. No argument could hold the largest."""
+"""`python -m codim.jobs SCRIPT [LOG] < JOB` runs the script's `main` on a job. No argument could hold the largest."""
+
+# ruff: noqa: E402 (a process that hands its job over needs no more)
+from codim.jobs.handover import hand_over
+
+hand_over()
 
 import gc
 import logging
-import resource
 import runpy
 import sys
 import time
 from pathlib import Path
 
+from codim.jobs.usage import Usage
 from codim.watch import Watch
 
-watch = Watch()
+watch, started = Watch(), time.monotonic()
 with watch.imports():
     from codim.errors import UserError
     from codim.jobs.job import Job
@@ -25,6 +30,8 @@ with watch.imports():
         runpy.run_path(sys.argv[1])["main"](job)
     except UserError as error:  # the user can mend it, so it needs no traceback
         sys.exit(f"Error: {error}")
-peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
-logger.info("wrote %s, in %.1f core-seconds and %d MB", job.output, time.process_time(), peak_mb)
+usage = Usage(started)
+logger.info("wrote %s, in %.1f core-seconds and %d MB", job.output, usage.core_seconds, usage.peak_mb)
+for log in sys.argv[2:]:
+    usage.write_benchmark(Path(log).with_suffix(".tsv"))
 gc.freeze()  # the job is over, and collecting torch's modules at exit would take a quarter of a short one's time
