@@ -21,19 +21,25 @@ from codim.errors import UserError
 
 class Config(Section):
     run: Annotated[str, Field(pattern=r"^\w[\w.-]*$", coerce_numbers_to_str=True)] | None = None
-    """Send this run's figures to `figures/<run>/`."""
+    """A name for this run. If it is set, the figures go to `figures/<run>/` and not to `figures/`."""
     figures: Annotated[list[str], Field(min_length=1)] | None = None
-    """Limit the aggregate targets (`all`, `models` and so on) to these figures, such as `[fig9, fig10]`."""
+    """The figures that the whole-workflow targets, such as `all` and `models`, cover: for example `[fig9, fig10]`. If
+    it is unset, they cover every figure."""
     experiments: list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]] = []
-    """Modules of your own whose `declare(config)` adds figures (docs/extending.md)."""
+    """The names of your own modules that add figures with a function `declare(config)`. docs/extending.md has an
+    example."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where networks run. `auto` uses a GPU, if there is one, for all but the small synthetic networks."""
+    """Where the networks run: `auto`, `cpu` or `cuda`. `auto` uses a GPU, if there is one, for MNIST and Adversarial
+    Spheres, and keeps the small networks on the CPU."""
     retrainings: PositiveInt = 20
-    """Networks per setting on Circles and Planes. Retraining i has seed i."""
+    """How many networks are trained for each curve on Circles and Planes. They differ only in their seed, and
+    retraining i has the seed i."""
     seeds_per_job: PositiveInt = 10
-    """Retrainings that one job handles. Fewer spread better over many cores, at 2 s a job. A change retrains."""
+    """How many retrainings one job handles. A smaller number spreads the work over more cores, but every job takes a
+    moment to start. Changing it retrains the networks."""
     codimensions: Rising[Annotated[int, Field(ge=1, le=20_000)]] = [1, 10, 100, 500]
-    """Ambient dimension less the manifold's."""
+    """The codimensions at which Circles and Planes are run. The codimension is the number of input coordinates less the
+    dimension of the data's own curve or surface."""
     circles: Circles = Circles()
     planes: Planes = Planes()
     training: Training = Training()
@@ -44,9 +50,10 @@ class Config(Section):
     architectures: Architectures = Architectures()
     style: Style = Style()
     comparisons: Comparisons = {}
-    """Experiments of your own by name, each drawn as `figures/<name>.pdf`. docs/comparisons.md has their keys."""
+    """Your own experiments, by name. Each is drawn as `figures/<name>.pdf`. docs/comparisons.md lists their keys."""
     studies: dict[StudyName, Study] = {}
-    """Studies of your own data by name, for the target `studies`. docs/study-reference.md has their keys."""
+    """Studies of your own data and models, by name. The target `studies` runs them. docs/study-reference.md lists their
+    keys."""
 
 
 def load_config(values: Mapping[str, Any]) -> Config:

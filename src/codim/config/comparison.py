@@ -90,10 +90,12 @@ Comparisons = Annotated[
 
 class Architectures(Section):
     hidden_layers: Varied[Depth] = [2]
-    """Depths that `figures/architectures.pdf` sets beside the paper's network."""
+    """The numbers of hidden layers that `figures/architectures.pdf` compares with the paper's network. Each change in
+    this section is made alone."""
     hidden_units: Varied[PositiveInt] = [25, 200]
-    """Widths, likewise. Each change is made alone."""
+    """The widths that it compares with the paper's."""
     activation: Varied[Activation] = ["tanh"]
-    """Activations, likewise."""
+    """The activations that it compares with the paper's ReLU."""
     test_points: PositiveInt = 400
-    """Test points that each network is judged on, at the least codimension and at the greatest."""
+    """The number of test points on which each of those networks is judged, at the least and the greatest
+    codimension."""

@@ -66,34 +66,37 @@ class Study(Section):
     label: Text | None = None
     """The column or array that holds the labels, by name or by position."""
     test: Path | None = None
-    """Test rows. Without them, a seeded, stratified split is made."""
+    """A file or folder of test rows. Without it, the data is split at random, in the same proportion for each class."""
     model: str | None = None
     """A model's file, `module:function` or `file.py:function`. Loading it may run its code. Without one, two networks
     are trained."""
     weights: Path | None = None
-    """A state dict for `module:function`."""
+    """A file with the state dict of a model that is given as `module:function`."""
     models: dict[StudyName, Given] = {}
     """Several models by name, in place of `model`."""
     norm: Annotated[Literal["2", "inf"], BeforeValidator(str)] = "2"
-    """The norm of attacks and distances: 2 or inf."""
+    """The norm in which attacks and distances are measured: 2 (the ordinary length) or inf (the largest change in one
+    feature)."""
     bounds: tuple[float, float] | dict[Text, tuple[float | None, float | None]] | None = None
     """The least and greatest valid value, after any division. Attacks stay between them."""
     fixed: Names = []
     """Columns of numbers that an attacker cannot change."""
     budgets: Annotated[Rising[Budget], BeforeValidator(_as_list)] | None = None
-    """Budgets to report, such as 0.5 or 8/255. By default they follow the radii that were found."""
+    """The distances that an attacker may move a point, such as 0.5 or 8/255. By default they follow from the distances
+    at which errors were found."""
     effort: PositiveFloat = 1.0
     """Scales the length of each attack, and of each search for a proof."""
     harden: bool = False
     """Fine-tune a copy of each torch model with adversarial training, and judge it too."""
     harden_eps: Annotated[Budget, Field(gt=0)] | None = None
-    """The budget to harden at. By default it follows the model's radii on training rows."""
+    """The attacker's budget during that fine-tuning. By default it follows from how far the training rows are from the
+    model's errors."""
     harden_epochs: PositiveInt | None = None
-    """Epochs of hardening. By default 4, or as many as make 500 steps."""
+    """The epochs of that fine-tuning. By default there are 4, or as many as make 500 steps."""
     fail_under: Annotated[list[Requirement], BeforeValidator(_as_requirements)] = []
     """Exit with code 3 if a model's robust accuracy at the budget EPS is below ACCURACY."""
     standardize: bool = False
-    """Measure in each column's standard deviations. A given model still gets the data's own units."""
+    """Measure distances in each column's standard deviations. A given model still gets the data's own units."""
     divide_by: PositiveFloat = 1.0
     """Divide all values by this, such as 255 for a model that takes pixels from 0 to 1."""
     shape: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
@@ -115,15 +118,16 @@ class Study(Section):
     encoding: str = "utf-8"
     """A table's text encoding."""
     codims: Rising[Annotated[int, Field(ge=0, le=2000)]] | None = None
-    """Redraw the paper's Figure 9 with these numbers of extra dimensions."""
+    """Embed the data in each of these numbers of extra dimensions, and draw how the robustness of new networks changes,
+    as the paper's Figure 9 does."""
     retrainings: PositiveInt = 5
-    """Networks for each number of extra dimensions."""
+    """How many networks are trained for each number of extra dimensions."""
     points: PositiveInt = 500
-    """Test points that attacks and exact radii use."""
+    """How many test points are attacked, or searched for their nearest error."""
     seed: NonNegativeInt = 0
-    """The seed of the split."""
+    """The seed of the split into training and test rows."""
     threads: PositiveInt = 1
-    """Threads for each job. Jobs run side by side."""
+    """The number of threads for each job. Several jobs run side by side."""
 
     @property
     def given(self) -> dict[str, Given]:

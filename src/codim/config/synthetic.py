@@ -11,35 +11,38 @@ Cover = Annotated[float, Field(ge=0.05, le=10)]
 
 class Circles(Section):
     samples: PositiveInt = 1000
-    """Random points on each circle, for training and again for testing."""
+    """The number of random training points on each of the two circles. The test set has as many again."""
 
 
 class Planes(Section):
     cover: Cover = 1.0
-    """The training grid is a δ-cover for this δ."""
+    """The density of the training grid on the two planes: no point of a plane is farther than this from the grid. The
+    paper calls it δ. A smaller value gives more points."""
     covers: Annotated[list[Cover], Field(min_length=1)] = [1.0, 0.5, 0.25]
-    """The covers that Figure 11 compares."""
+    """The values of δ that Figure 11 compares."""
 
 
 class Training(Section):
     epochs: PositiveInt = 250
-    """Passes over the training set."""
+    """The number of passes over the training set, for the networks on Circles and Planes."""
     batch_size: PositiveInt = 128
-    """Points in a step."""
+    """The number of points in each step of training."""
     hidden_units: PositiveInt = 100
-    """Width of the one hidden layer."""
+    """The width of the network's one hidden ReLU layer."""
     learning_rate: PositiveFloat = 0.1
-    """For Adam and SGD. SGD's falls tenfold every 100 epochs."""
+    """The learning rate of both Adam and SGD. Adam's is constant, and SGD's falls tenfold every 100 epochs."""
     adversary: Literal["cleverhans", "pgd", "sign"] = "cleverhans"
-    """The L2 step of adversarial training: `cleverhans` (the paper's procedure), `pgd` (sound) or `sign`."""
+    """How the attack in adversarial training takes a step. `cleverhans` is the paper's step, which shrinks where the
+    network is confident. `pgd` always takes the whole step, and `sign` follows the gradient's sign."""
     eps: PositiveFloat = 1.0
-    """The training adversary's L2 budget."""
+    """The budget of that attack: the farthest, in the L2 norm, that it may move a training point."""
     steps: PositiveInt = 30
-    """Its steps."""
+    """The number of steps that the attack takes on each batch."""
     step_size: PositiveFloat = 0.05
-    """Their length."""
+    """The length of each of those steps."""
     backend: Literal["codim", "cleverhans"] = "codim"
-    """`cleverhans` runs the training adversary through cleverhans itself, which is far slower."""
+    """The code that runs the attack in training: `codim`, or `cleverhans` for that library itself, which is far slower
+    and has no `pgd` step."""
 
     @model_validator(mode="after")
     def _cleverhans_has_the_step(self) -> Self:
@@ -50,10 +53,12 @@ class Training(Section):
 
 class Evaluation(Section):
     budgets: Budgets = [step / 20 for step in range(21)]
-    """L2 budgets to attack at. The reach is 1."""
+    """The L2 distances ε at which the trained networks are attacked. On Circles and Planes, no classifier can be robust
+    beyond 1."""
     steps: PositiveInt = 30
-    """Steps of BIM and PGD."""
+    """The number of steps that the iterative attacks, BIM and PGD, take."""
     step_size: PositiveFloat | None = 0.05
-    """Their length; `null` makes it 2.5·ε/steps."""
+    """The length of each of those steps. `null` makes it 2.5·ε/steps, and at most ε."""
     backend: Literal["codim", "cleverhans"] = "codim"
-    """`cleverhans` attacks through cleverhans itself, whose step stalls on confident networks."""
+    """The code that attacks the trained networks: `codim`, or `cleverhans` for that library itself. Its steps shrink
+    where a network is confident, so it overstates robustness."""
