@@ -21,9 +21,13 @@ GALLERY = {
 }
 CONFIG_INTRODUCTION = """# Config
 
-`config.yaml` is read on every run. `smoke.yaml` (tiny) and `full.yaml` (the papers' recipes) go on top of it with
-`--configfile`, and single keys with `--config retrainings=5 'training={epochs: 50}'`. Put the target before either
-option. An unknown key or an impossible value stops the run before any job.
+`config.yaml` is read on every run. To change keys for one command, add `--config retrainings=5 'training={epochs: 50}'`
+after the target. A dotted name below, such as `training.epochs`, is the key `epochs` in the section `training`. An
+unknown key or an impossible value stops the run before any job starts.
+
+The other files here set [the scale of a run](../docs/workflow.md#scales), as in `--configfile config/smoke.yaml`.
+`smoke.yaml` is tiny, `reference.yaml` is the run behind the published verdicts, and `full.yaml` has the papers'
+recipes. [docs/figures.md](../docs/figures.md#terms) defines the terms that the table uses.
 
 `make docs` generates this page from `src/codim/config/`.
 
