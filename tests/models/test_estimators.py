@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import codim
 from codim.errors import UserError
 from codim.models.choice import as_classifier
+from codim.models.tables import Table
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 3)), columns=["a", "b c", "d"])
@@ -92,3 +93,16 @@ def test_attacks_on_a_table_leave_its_categories_alone_and_return_a_table():
     kept = ["d", "town", "member", "floor"]
     assert (found.witness[kept] == rows[kept]).all(axis=None)
     assert (model.predict(found.witness) != labels).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_table_of_any_column_types_survives_the_way_through_an_array(seed):
+    rng = np.random.default_rng(seed)
+    kinds = rng.choice(["float64", "float32", "uint8", "Int64", "bool", "str", "category"], rng.integers(1, 4))
+    kinds = rng.choice(kinds, 5).tolist()
+    frame = pd.DataFrame(rng.integers(3, size=(9, 5)), columns=[*"abc", 7, 3])
+    frame = frame.astype(dict(zip(frame.columns, kinds, strict=True)))
+    rows = (table := Table.of(frame)).rows(frame)
+    whole = {name: float for name, kind in frame.dtypes.items() if kind.kind in "iu"}
+    pd.testing.assert_frame_equal(back := table.frame(rows), frame.astype(whole), check_dtype="bool" not in kinds)
+    assert rows.flags.c_contiguous and not np.shares_memory(back.to_numpy(), rows)

@@ -43,8 +43,8 @@ class Problem:
         if not (is_table(x) and isinstance(table := getattr(classifier, "columns", None), Table)):
             return cls(classifier, Threat.around(x, norm, bounds, fixed), x)
         coded = np.array([name in table.categories for name in x.columns])
-        numbers = type(x)(np.where(coded, np.nan, table.rows(x)), columns=x.columns)  # a category has no bounds
-        numbers = numbers.astype(dict.fromkeys(table.single, np.float32))
+        values = np.where(coded, np.nan, table.rows(x))  # a category has no bounds
+        numbers = Table(table.names, single=table.single).frame(values)
         threat = Threat.around(numbers, norm, bounds, fixed)
         if coded.any():
             sides = threat.bounds and (
