@@ -38,6 +38,15 @@ def test_rows_keep_their_files_names_pixels_and_classes(tmp_path, tops, pixels):
     assert sorted(files_in(tmp_path)) == sorted(tmp_path / name for name in names)
 
 
+def test_links_are_followed_but_not_in_a_circle(tmp_path):
+    names = save(folder := tmp_path / "images")
+    (folder / "dog").rename(tmp_path / "elsewhere")
+    for link, target in {"dog": tmp_path / "elsewhere", "cat/up": folder, "cat/self": "self", "cat/lost": "no"}.items():
+        (folder / link).symlink_to(target)
+    about = codim.read_data(folder)[1]
+    assert sorted(about.places) == sorted(names) and about.notes == ["Files skipped: 'cat/lost', 'cat/self'."]
+
+
 def test_mixed_sizes_need_resize_and_a_broken_file_is_named_with_them(tmp_path):
     save(tmp_path)
     Image.new("L", (9, 7), 51).save(tmp_path / "cat" / "grey.png")

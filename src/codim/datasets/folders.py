@@ -1,5 +1,6 @@
 """Which of a folder's files hold what. Planning asks too, so nothing heavy is imported."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,14 +56,17 @@ def image_files(folder: Path) -> Images:
     return Images(parts, [file for file in files if file not in parts[0] and file not in parts[-1]])
 
 
-def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> dict[Path, tuple[str, ...]]:
+def _files_under(folder: Path, way: tuple[str, ...] = (), above: tuple[Path, ...] = ()) -> dict[Path, tuple[str, ...]]:
     """Each file, with the names that lead to it. Links are followed, but not in a circle."""
     found: dict[Path, tuple[str, ...]] = {}
     if (real := folder.resolve()) not in above:
-        for name in sorted(entry.name for entry in folder.iterdir() if not _is_hidden(entry.name)):
-            entry = folder / name
-            inside = _files_under(entry, (*above, real)) if entry.is_dir() else {entry: ()}
-            found |= {file: (name, *way) for file, way in inside.items()}
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if _is_hidden(entry.name):
+                continue
+            if (folder / entry.name).is_dir() if entry.is_symlink() else entry.is_dir():  # a link may lead nowhere
+                found |= _files_under(folder / entry.name, (*way, entry.name), (*above, real))
+            else:
+                found[folder / entry.name] = *way, entry.name
     return found
 
 

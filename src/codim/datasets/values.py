@@ -132,6 +132,8 @@ def look_alikes(values: Sequence[Any]) -> list[str]:
 
 def _is_meant_as_numbers(values: Column, counts: NDArray) -> bool:
     """Numbers with some stray cells or with units, as against words, or codes of which some are all digits."""
+    if not cells.matching(values, "[0-9]|[^[:ascii:]]").any():  # the patterns below take milliseconds to compile
+        return False
     numeric = cells.matching(values, cells.ANY_NUMBER)
     share, words = np.average(numeric, weights=counts), (~numeric).sum()
     if share >= 0.9 or (words <= _FEW and (share >= 0.5 or numeric.sum() > words)):
