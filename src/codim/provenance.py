@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,16 @@ from typing import Any
 from PIL import Image
 
 from codim import store
+from codim.nested import leaves
 
 _LIBRARIES = "cleverhans", "h5py", "matplotlib", "numba", "numpy", "pandas", "scipy", "seaborn", "snakemake", "torch"
 
 
-def provenance(
-    settings: Mapping[str, Any], inputs: Iterable[Path] = (), libraries: Iterable[str] = ()
-) -> dict[str, Any]:
+def provenance(settings: Mapping[str, Any], inputs: Iterable[Path] = ()) -> dict[str, Any]:
     """A record for `figure_files` and for a page, which shows it if `filled` is given it as `provenance`.
 
-    `settings` are those that differ from the defaults. `libraries` names further distributions. `computed_with` has
-    the versions that made the `inputs`, which are cached files or figures, and may come from another machine.
+    `settings` are those that differ from the defaults. `computed_with` has the versions that made the `inputs`,
+    which are cached files or figures, and may come from another machine.
     `computed_on` has that machine's hardware.
     """
     computed_with: dict[str, set[str]] = {}
@@ -33,8 +32,8 @@ def provenance(
     return {
         "codim": version("codim"),
         "commit": commit(),
-        "settings": dict(_dotted(settings)),
-        "libraries": {"python": platform.python_version()} | {n: version(n) for n in (*_LIBRARIES, *libraries)},
+        "settings": {".".join(map(str, key)): value for key, value in leaves(settings)},
+        "libraries": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         "computed_with": {name: sorted(versions) for name, versions in computed_with.items()},
         "computed_on": sorted({hardware for record in records for hardware in record.get("computed_on", ())}),
     }
@@ -68,8 +67,3 @@ def _record_of(path: Path) -> dict[str, Any]:
             "computed_with": {name: [each] for name, each in json.loads(file.attrs["versions"]).items()},
             "computed_on": [file.attrs["hardware"]] if "hardware" in file.attrs else [],
         }
-
-
-def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]

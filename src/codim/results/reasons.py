@@ -9,11 +9,11 @@ from typing import Any
 from codim.config import Config
 from codim.errors import UserError
 from codim.files import Ledger
+from codim.nested import Key, leaves
 from codim.plan.artifact import Published
 from codim.plan.catalogue import Catalogue
 from codim.results.folder import planned
 
-Key = tuple[str, ...]
 _DEFAULT = object()
 
 
@@ -47,7 +47,7 @@ class Reasons:
 
     def _keys(self, target: Published, then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
         """The changed keys that matter: with its old value, each would give the target another digest."""
-        before, after = dict(_leaves(then)), dict(_leaves(now))
+        before, after = dict(leaves(then)), dict(leaves(now))
         for key in sorted(before.keys() | after.keys()):
             if (old := before.get(key, _DEFAULT)) != (new := after.get(key, _DEFAULT)):
                 undone = self._planned_with(key, old)
@@ -80,11 +80,6 @@ class Reasons:
         return self._undone[case]
 
 
-def _leaves(settings: Mapping[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
-    for name, value in settings.items():
-        yield from _leaves(value, (*above, name)) if isinstance(value, dict) else [((*above, name), value)]
-
-
 def _edited(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [name for name in now if name in then and then[name] != now[name]]
 
@@ -97,5 +92,5 @@ def _arguments(then: Mapping[str, list[str]], now: Mapping[str, list[str]]) -> l
 
 def _text(key: Key, value: Any) -> str:
     if value is _DEFAULT:
-        value = dict(_leaves(Config().model_dump(mode="json"))).get(key)
+        value = dict(leaves(Config().model_dump(mode="json"))).get(key)
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
