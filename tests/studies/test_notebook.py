@@ -81,12 +81,12 @@ def threshold(at):
 
 
 def test_one_more_model_computes_only_itself_and_a_changed_one_is_measured_again(monkeypatch):
-    data, measured, radii = codim.Planes(1).sample(30), [], notebook.given_radii
-    monkeypatch.setattr(notebook, "given_radii", lambda trial, **k: measured.append(trial) or radii(trial, **k))
+    data, measured, radii = codim.Planes(1).sample(30), [], notebook.suited_radii
+    monkeypatch.setattr(notebook, "suited_radii", lambda *a, **k: measured.append(a[1].module) or radii(*a, **k))
     first, second = threshold(1.0), threshold(0.5)
     alone = codim.study(data, model=first, name="s", fail_under=(0.9, 1))
     both = codim.study(data, models={"a": first, "b": second}, name="s", fail_under=(0.9, 1))
-    assert [trial.others["given"] for trial in measured] == [first, second]
+    assert measured == [first, second]
     assert alone.summary["passed"] and not both.summary["passed"]
     assert sorted(path.name for path in both.report.parent.glob("adversarial/*")) == ["a.npz", "b.npz"]
 

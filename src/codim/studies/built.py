@@ -1,5 +1,6 @@
 """`python -m codim.studies.built MODEL [WEIGHTS]` builds a user's model, and prints what it really consists of."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -44,3 +45,4 @@ if __name__ == "__main__":
     except UserError as error:
         print(f"{ANSWER}{error}", end="")
         sys.exit(1)
+    gc.freeze()  # collecting the libraries' modules at exit would take a fifth of the time

@@ -67,14 +67,17 @@ class Comparison:
         found = self.radii[model]
         return found["correct"] & (beyond(found[end], budgets) | (np.array(budgets) == 0)[:, None])
 
-    def curve(self, model: str, budgets: list[float], rows: Any = slice(None)) -> pd.DataFrame:
+    def curve(self, model: str, budgets: list[float]) -> pd.DataFrame:
         """`accuracy` counts the rows that nothing fooled, and `proved_accuracy` those that nothing can."""
+        return pd.DataFrame(self._shares(model, budgets, slice(None)))
+
+    def _shares(self, model: str, budgets: list[float], rows: Any) -> dict[str, Any]:
         unfooled, proved = (self.survives(model, budgets, end)[:, rows] for end in ("distance", "lower"))
         n_open, count = (unfooled & ~proved).sum(1), unfooled.shape[1]
         accuracy, low, high = np.transpose([share_interval(kept, count) for kept in unfooled.sum(1)])
         table = {"model": model, "norm": self.options["norm"], "epsilon": budgets}
         table |= {"kind": np.where(n_open, "worst_case", "exact"), "accuracy": accuracy, "low": low, "high": high}
-        return pd.DataFrame(table | {"proved_accuracy": proved.mean(1), "n_points": count, "n_open": n_open})
+        return table | {"proved_accuracy": proved.mean(1), "n_points": count, "n_open": n_open}
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
@@ -150,7 +153,8 @@ class Comparison:
         for label in (each for each in classes if each in labels):
             for model, found in self.radii.items():
                 members = labels == label
-                (row,) = self.curve(model, [self.telling_budget], members).to_dict("records")
+                shares = self._shares(model, [self.telling_budget], members)
+                row = {name: np.asarray(value).item() for name, value in shares.items()}
                 proved, median = (np.median(found[end][members]) for end in ("lower", "distance"))
                 row |= {"clean_accuracy": found["correct"][members].mean(), "median_radius": median}
                 rows.append({"label": label, **row, "median_kind": "exact" if proved == median else "worst_case"})

@@ -36,12 +36,15 @@ def suited_to(model: Any, dataset: Dataset, description: Description, device: st
 def given_radii(trial: Trial, *, describe: Callable[[], Description], device: str, **attack: Any) -> Measurement:
     """Of the trial's `given` classifier, or of its network: a hardened copy, whose weights are kept too."""
     description, model = describe(), trial.others["given"] if trial.network is None else trial.network
-    ready = suited_to(model, trial.dataset, description, device)
-    facts: dict[str, Any] = {"notes": json.dumps(ready.notes), "trainable": ready.module is not None}
-    try:
-        result = radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)
-    except (ValueError, RuntimeError, AssertionError) as error:
-        raise UserError(f"attacking the model failed: {error}") from error
+    result = suited_radii(trial, suited_to(model, trial.dataset, description, device), description, **attack)
     if trial.network is not None:
         result.per_point["weights"] = saved(trial.network.state_dict())
     return result
+
+
+def suited_radii(trial: Trial, ready: Suited, description: Description, **attack: Any) -> Measurement:
+    facts: dict[str, Any] = {"notes": json.dumps(ready.notes), "trainable": ready.module is not None}
+    try:
+        return radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)
+    except (ValueError, RuntimeError, AssertionError) as error:
+        raise UserError(f"attacking the model failed: {error}") from error

@@ -23,14 +23,15 @@ from codim.fingerprints import fingerprint, visible_fingerprint
 from codim.imports import digest_of
 from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.trial import Trial
-from codim.models.suited import is_trainable
+from codim.models.classifier import Classifier
+from codim.models.suited import Suited, is_trainable
 from codim.models.user_model import load_model
 from codim.runtime import flushed_denormals
 from codim.studies import networks
 from codim.studies.embedding import figure_nine
 from codim.studies.exact import baseline
 from codim.studies.findings import Findings
-from codim.studies.given import given_radii, suited_to
+from codim.studies.given import given_radii, suited_radii, suited_to
 from codim.studies.hardening import harden
 from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents, default_name, options_of
 from codim.studies.options import validated
@@ -105,7 +106,8 @@ def study(
         raise UserError("harden fine-tunes torch models, and none of these models is one.")
 
     stages = _Stages(settings, device, data, test)
-    states = {key: stages.state_of(each) for key, each in loaded.items()}
+    ready = {key: suited_to(each, stages.data, stages.description, device) for key, each in loaded.items()}
+    states = {key: stages.state_of(each, ready[key].classifier) for key, each in loaded.items()}
     # A name holds the data and the models themselves, whatever the options make of them.
     rows = digest_of([_digest_as_given(data), None if test is None else _digest_as_given(test)])
     held = contents(settings, rows, {key: parts or state for key, (state, parts) in states.items()}, trainable)
@@ -113,7 +115,7 @@ def study(
     check_name_is_free(name := name or default_name(settings, measured), held)
     ledger = Ledger(Path(FOLDER, name, "report.html").absolute())
     ledger.check([ledger.main])
-    findings = stages.run(loaded, {key: state for key, (state, parts) in states.items() if parts})
+    findings = stages.run(loaded, ready, {key: state for key, (state, parts) in states.items() if parts})
     digest = digest_of([measured, findings.options])
     ledger.publish(digest, study_files(ledger.main, name, held, findings, digest), earlier_files(ledger.main.parent))
     summary = json.loads(ledger.main.with_name(JSON_FILE).read_bytes())
@@ -157,14 +159,14 @@ class _Stages:
         self.rows = digest_of([fingerprint(vars(self.data)), repr(self.description)])
         self.on_data: dict[str, Any] = {"describe": lambda: self.description, "device": device}
 
-    def state_of(self, model: Any) -> tuple[str, str | None]:
+    def state_of(self, model: Any, ready: Classifier) -> tuple[str, str | None]:
         """A digest of what it is made of and of what it answers, and one of the former alone, if that can be told."""
-        x, ready = self.data.x_train, suited_to(model, self.data, self.description, self.device).classifier
+        x = self.data.x_train
         probe = x[:: 1 + len(x) // max(8, 2**17 // x[0].size)]
         answers = (ready.scores(probe) if ready.has_scores else ready.predict(probe)).tolist()
         return digest_of([state := fingerprint(model), repr(answers)]), state
 
-    def run(self, models: Mapping[str, Any], states: Mapping[str, str]) -> Findings:
+    def run(self, models: Mapping[str, Any], ready: Mapping[str, Suited], states: Mapping[str, str]) -> Findings:
         settings, norm = self.settings, self.settings.norm
         with_baseline = replace(self.trial, others={BASELINE: nearest_neighbor(self.data)})
         steps: dict[str, tuple[Any, Callable[[], Any]]] = {
@@ -173,7 +175,7 @@ class _Stages:
         }
         for name, model in models.items():
             key: Any = states.get(name) and [states[name], settings.attack]
-            steps[f"model {name}"] = key, partial(self._given, model)
+            steps[f"model {name}"] = key, partial(self._given, ready[name])
             if settings.harden and is_trainable(model):
                 key = key and [key, settings.hardening, [weight.requires_grad for weight in model.parameters()]]
                 steps[f"model {HARDENED.format(name)}"] = key, partial(self._hardened, model)
@@ -201,8 +203,8 @@ class _Stages:
                 _last_study.update({key: found[name]} if key else {})
         return found
 
-    def _given(self, model: Any) -> Measurement:
-        return given_radii(replace(self.trial, others={GIVEN: model}), **self.on_data, **self.settings.attack)
+    def _given(self, ready: Suited) -> Measurement:
+        return suited_radii(self.trial, ready, self.description, **self.settings.attack)
 
     def _hardened(self, model: nn.Module) -> Measurement:
         fit = partial(harden, **self.on_data, **self.settings.hardening)
