@@ -1,9 +1,11 @@
-# A conda environment that runs the workflow: `conda env create --name codim --file workflow/envs/codim.yaml`.
-# Jobs use the interpreter that runs Snakemake, so activate it instead of passing `--sdm conda`.
+# A conda environment for a checkout: `conda env create --name codim --file workflow/envs/codim.yaml`.
+# Under `--sdm conda`, jobs get a copy without the checkout, which works for any installation: see codim/plan/conda.py.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.11
   - pip
   - pip:
+      - --constraint ../../constraints.txt
       - --editable ../..
