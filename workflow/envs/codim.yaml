@@ -2,7 +2,6 @@
 # Under `--sdm conda`, jobs get a copy without the checkout, which works for any installation: see codim/plan/conda.py.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
