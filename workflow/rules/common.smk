@@ -2,6 +2,8 @@ import os
 import sys
 from pathlib import Path
 
+from snakemake.settings.types import DeploymentMethod
+
 import codim
 from codim.watch import Watch
 
@@ -21,14 +23,20 @@ with Watch().imports():  # from their source, which is what the digests describe
         sys.exit(f"Error: {error}")
 
 os.environ.update(CODIM_PYTHON=sys.executable)  # for the jobs, and the cluster profile's status command
-ENVIRONMENT = str(SCRIPTS.parent / "envs" / "codim.yaml")
+ENVIRONMENT, JOB_PYTHON = str(SCRIPTS.parent / "envs" / "codim.yaml"), '"$CODIM_PYTHON"'
+IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+if IN_CONDA:
+    from codim.plan.conda import environment_file, python_command
+
+    ENVIRONMENT, JOB_PYTHON = environment_file(), python_command()
 # -P keeps the working folder from hiding a library. tee shows a long job's progress as it logs it.
 RUN_SCRIPT = (
-    'NUMBA_NUM_THREADS={threads} "$CODIM_PYTHON" -P -m codim.jobs {params.script:q} {log:q} < {params.job:q} 2>&1'
+    f"NUMBA_NUM_THREADS={{threads}} {JOB_PYTHON} -P -m codim.jobs {{params.script:q}} {{log:q}} < {{params.job:q}} 2>&1"
     " | tee {log:q}"
 )
 
-offer_warm_starts(workflow.is_main_process)  # jobs fork from one process that has loaded the libraries
+# Jobs fork from one process that has loaded the libraries, unless they are to have conda's.
+offer_warm_starts(workflow.is_main_process and not IN_CONDA)
 
 # Numba caches compiled code beside its source, or at home. On a cluster both may be read-only.
 if not os.access(Path(codim.__file__).parent, os.W_OK):

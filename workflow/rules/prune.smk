@@ -1,4 +1,6 @@
-RUN_PRUNE = 'printf %s {params.unused:q} | "$CODIM_PYTHON" -P {params.script:q} {params.option} 2>&1 | tee {log:q}'
+RUN_PRUNE = (
+    f"printf %s {{params.unused:q}} | {JOB_PYTHON} -P {{params.script:q}} {{params.option}} 2>&1 | tee {{log:q}}"
+)
 
 
 rule prune:
