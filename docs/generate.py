@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import api_reference
 import pandas as pd
 
 from codim.config import Config
@@ -92,6 +93,7 @@ def results(claims: pd.DataFrame, checks: pd.DataFrame) -> str:
 
 
 if __name__ == "__main__":
+    api_reference.write()
     (ROOT / "config/README.md").write_text(config_reference(), encoding="utf-8")
     if (ROOT / "figures/claims.csv").exists():
         tables = (pd.read_csv(ROOT / f"figures/{name}.csv", keep_default_na=False) for name in ("claims", "checks"))

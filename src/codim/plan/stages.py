@@ -1,4 +1,4 @@
-"""The steps that experiments are built from: dataset → networks → examples → evaluation → figure."""
+"""Declare the steps of an experiment: a dataset, networks, their adversarial examples, and tables of results."""
 
 import os
 import shutil

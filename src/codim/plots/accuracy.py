@@ -28,10 +28,16 @@ def accuracy_panels(
     classifier: str | None = None,
     sampled_points: bool = False,
 ) -> Figure:
-    """A panel for each combination of the columns `by`, with a curve for each value of `hue`.
+    """Plot accuracy against the budget, from a table of the kind that `stages.accuracy` gives.
 
     Runs that differ in another setting get their own curves. A network's exact curve is dashed beside its attack's.
-    `sampled_points` is as in `draw_curve`.
+
+    Args:
+        by: The table's columns of which each combination of values gets a panel.
+        hue: The column of which each value gets a curve.
+        columns: The number of panels in a row. By default all are in one.
+        classifier: "network" or "nearest_neighbor", to draw that one alone.
+        sampled_points: Whether the 95% bands also allow for the test points being a sample.
     """
     settings = setting_columns(table)
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
