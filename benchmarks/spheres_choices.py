@@ -1,16 +1,14 @@
 """Short runs of the ReLU network under choices that the paper's summary leaves open.
 
-`python benchmarks/spheres_choices.py` takes about 5 core-minutes. Its seed is not that of the figures.
+`python benchmarks/spheres_choices.py` takes about 7 core-minutes. Its seed is not that of the figures.
 """
 
 import copy
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
 from timing import one_core
-from torch import Tensor, nn
+from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from codim.attacks.manifold import manifold_attack
@@ -25,12 +23,6 @@ from codim.training.recipe import Recipe
 
 OUTER_RADIUS, SEED, SNAPSHOTS = 1.3, 1, (10_000, 500_000)
 TESTED, ENOUGH_ERRORS, ATTACKED = 200_000, 50, 100
-WEIGHTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "PyTorch's": lambda weight: weight,
-    "Glorot": nn.init.xavier_uniform_,
-    "He": nn.init.kaiming_normal_,
-    "normal, σ 1": partial(nn.init.normal_, std=1),
-}
 STATISTICS = {"running": None, "4 × 5,000": (4, 5000), "400 × 50": (400, 50)}  # batches that they are recomputed on
 
 
@@ -49,13 +41,11 @@ def measured(model: nn.Module, stream: SphereStream, batches: tuple[int, int] | 
 
 def compare(dimension: int, weights: str) -> None:
     torch.manual_seed(SEED)
-    model, stream = relu_network(dimension), SphereStream(dimension, OUTER_RADIUS, torch.device("cpu"))
-    for hidden in model[0], model[3]:
-        WEIGHTS[weights](hidden.weight)
+    model, stream = relu_network(dimension, 1000, weights), SphereStream(dimension, OUTER_RADIUS, torch.device("cpu"))
     recipe = Recipe(learning_rate=1e-4, epochs=max(SNAPSHOTS) // EPOCH_POINTS, batch_size=50)
     for epoch, _ in enumerate(epochs(model, stream, recipe, seed=SEED, learner=SphereLearner(model)), 1):
         if (points := epoch * EPOCH_POINTS) in SNAPSHOTS:
-            for name in STATISTICS if weights == "PyTorch's" else ["4 × 5,000"]:
+            for name in STATISTICS if weights == "pytorch" else ["4 × 5,000"]:
                 found = measured(model, stream, STATISTICS[name])
                 print(f"| {dimension} | {weights} | {name} | {points:,} | {found} |", flush=True)
 
@@ -65,5 +55,5 @@ if __name__ == "__main__":
     print("| n | Initial weights | Statistics | Training points | Inner error | Outer error | Attack's success |")
     print("|---" * 7 + "|")
     for dimension in 500, 50:
-        for weights in WEIGHTS:
+        for weights in "pytorch", "glorot", "he", "normal":
             compare(dimension, weights)

@@ -227,3 +227,13 @@ def test_the_reference_run_is_at_the_papers_scale_and_names_its_shorter_networks
     }
     lengths = {dimension: max(fit["with"]["snapshots"]) for dimension, fit in fits.items()}
     assert lengths == {20: 500_000, 50: 50_000_000, 100: 500_000, 200: 500_000, 500: 50_000_000}
+
+
+@pytest.mark.parametrize(
+    ("name", "variance"), [("pytorch", 1 / 1200), ("glorot", 2 / 700), ("he", 2 / 400), ("normal", 1)]
+)
+def test_the_initial_weights_have_their_schemes_variance(name, variance):
+    (evaluation, *_) = plan.declare(load_config({"spheres": {"initialization": name}}))["spheres_slices"].evaluations
+    torch.manual_seed(0)
+    model = relu_network(**evaluation.settings["architecture"]["with"] | {"dimension": 400, "hidden_units": 300})
+    assert model[0].weight.var().item() == pytest.approx(variance, rel=0.03)

@@ -1,6 +1,6 @@
 """Settings of the Adversarial Spheres experiments."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
@@ -25,6 +25,8 @@ class Spheres(Section):
     """The radius R of the outer sphere. The inner sphere's radius is 1."""
     hidden_units: Width = 1000
     """The number of units in each hidden layer."""
+    initialization: Literal["pytorch", "glorot", "he", "normal"] = "pytorch"
+    """The initial weights of the ReLU network's hidden layers, from smallest to largest. `normal` has σ = 1."""
     batch_size: Annotated[int, Field(ge=2), AfterValidator(_divides_round)] = 50
     """The number of points in a training step. It must divide 10,000."""
     learning_rate: PositiveFloat = 1e-4

@@ -8,6 +8,7 @@ from codim.papers.spheres.quantities import final
 
 _SOURCE = "Adversarial Spheres, second-hand from a summary"
 _ONE_RUN = "One training run, whose batch size and learning rate the summary does not give."
+_START = f"{_ONE_RUN} Nor does it give the initial weights: on short runs, larger ones than ours erred far less."
 _PASSES = "The summary does not say how many passes were made over that set."
 _RELU, _SLICES, _QUADRATIC = ("spheres_relu",), ("spheres_slices",), ("spheres_quadratic",)
 _BOUND, _MNIST = ("spheres_bound",), ("spheres_mnist",)
@@ -19,7 +20,7 @@ CLAIMS = [
     _trained(
         "spheres-relu-no-errors", _SOURCE, "The ReLU network makes no error on 20 million fresh points.",
         "0", "Error rate on the worse sphere", below(1e-6), _RELU,
-        partial(final, quantity=measure.counted_error), caveat=_ONE_RUN,
+        partial(final, quantity=measure.counted_error), caveat=_START,
     ),
     _trained(
         "spheres-relu-attack", _SOURCE, "The manifold attack still finds errors on the spheres.",

@@ -73,7 +73,8 @@ class SpheresStudy:
             **self.spheres.model_dump(include={"outer_radius", "batch_size", "learning_rate"}),
         )
         label = f"{model}{size['hidden_units']}" + (f"-set{training_set}" if training_set else "")
-        architecture = call(f"codim.papers.spheres.networks:{_ARCHITECTURES[model]}", **size)
+        start = {"initialization": self.spheres.initialization} if model == "relu" else {}
+        architecture = call(f"codim.papers.spheres.networks:{_ARCHITECTURES[model]}", **size, **start)
         weights = size["hidden_units"] * (size["dimension"] + size["hidden_units"] * (model == "relu"))
         cost = replace(self.cost, seconds_a_pass=dense_pass(weights)).of_passes(PASSES_AN_UPDATE * points)
         columns: dict[str, Any] = {"model": model, "hidden_units": size["hidden_units"]}

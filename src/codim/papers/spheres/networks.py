@@ -1,17 +1,29 @@
 """The networks of Adversarial Spheres. Each gives one logit (n, 1), positive for the outer sphere."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+_INITIALIZERS: dict[str, Callable[[Tensor], Tensor]] = {
+    "pytorch": lambda weight: weight,
+    "glorot": nn.init.xavier_uniform_,
+    "he": nn.init.kaiming_normal_,
+    "normal": nn.init.normal_,
+}
 
-def relu_network(dimension: int, hidden_units: int = 1000) -> nn.Sequential:
+
+def relu_network(dimension: int, hidden_units: int = 1000, initialization: str = "pytorch") -> nn.Sequential:
     """Two hidden layers, each with batch norm before its ReLU. Batch norm's shift is the layer's bias."""
     layers: list[nn.Module] = []
     for inputs in (dimension, hidden_units):
         layers += [nn.Linear(inputs, hidden_units, bias=False), nn.BatchNorm1d(hidden_units), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(hidden_units, 1))
+    model = nn.Sequential(*layers, nn.Linear(hidden_units, 1))
+    for hidden in layers[::3]:
+        _INITIALIZERS[initialization](hidden.get_parameter("weight"))
+    return model
 
 
 class QuadraticNetwork(nn.Module):
