@@ -40,7 +40,7 @@ def fgsm(
     """The fast gradient sign method: move each point by `eps`, in one step, in the direction that most raises its loss.
 
     Under L∞ the step follows the gradient's sign, and under L2 the gradient itself. The arguments and the result are
-    those of `bim`.
+    those of `bim`, less `steps` and `step_size`.
     """
     return _attacked(model, x, y, eps, norm, 1, eps, bounds, fixed, None)
 
