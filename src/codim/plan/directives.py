@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from codim.plan.catalogue import Catalogue
 # A folder that is always newer than the figures. A file would not do: Snakemake goes by its checksum.
 NOW = Path(".snakemake/now")
 _DESCRIPTIONS = Path(".snakemake/jobs")
+_SECONDS_TO_KEEP = 30 * 24 * 3600  # longer than any run that may still need one
 _RULES = {"report": "page"}
 
 
@@ -39,6 +40,10 @@ class Run:
         NOW.mkdir(parents=True, exist_ok=True)
         if self.main:
             NOW.touch()
+            for path in _DESCRIPTIONS.glob("*"):
+                with suppress(FileNotFoundError):  # another run may be clearing it too
+                    if path.stat().st_mtime < time.time() - _SECONDS_TO_KEEP:
+                        path.unlink()
 
     def as_input(self, made: Artifact) -> str:
         """A name fixes the contents, so the age, which copying changes, counts only after a forced job."""
@@ -93,7 +98,7 @@ class Stage:
         """A file with the job's description. In the command, that would bury a failed job's message."""
         description = self._planned(wildcards).description
         path = _DESCRIPTIONS / f"{wildcards.name}.{digest_of([description])}.json"
-        if not self.run.dry() and not (path.exists() and path.read_text() == description):
+        if not self.run.dry():
             own = path.with_name(uuid4().hex)  # another node or run may be writing the same one
             with _plainly(), atomically(own, durable=False) as partial:
                 partial.write_text(description)

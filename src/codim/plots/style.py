@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
-import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font, get_font_names
 from matplotlib.rcsetup import cycler
@@ -25,6 +24,19 @@ CLASS_COLOURS = (ORANGE, BLUE)
 AXIS_COLOUR = GREEN
 PAGE_WIDTH = 7.0  # inches: a journal's full text width
 _FONT, _FONT_SIZE = "DejaVu Sans", 8.64  # it ships with Matplotlib, so every machine draws alike
+_TICKS = {"major.width": 1.0, "minor.width": 0.8, "major.size": 4.8, "minor.size": 3.2}
+_LINES = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), "0.15"),
+    **{f"{axis}tick.{name}": points for axis in "xy" for name, points in _TICKS.items()},
+    "axes.axisbelow": True,
+    "axes.linewidth": 1.0,
+    "grid.color": "0.8",
+    "lines.linewidth": 1.2,
+    "lines.solid_capstyle": "round",
+    "patch.edgecolor": "white",
+    "patch.force_edgecolor": True,
+    "patch.linewidth": 0.8,
+}
 
 
 @contextmanager
@@ -36,9 +48,11 @@ def journal_style(
     for sheet in sheets:
         own |= mpl.rc_params_from_file(sheet, use_default_template=False)
     own |= {"font.size": font_size} if font_size else {}
+    size = own.get("font.size", _FONT_SIZE)
     settings: dict[Any, Any] = {
-        **sns.axes_style("ticks"),
-        **sns.plotting_context("paper", font_scale=0.9 * (own.get("font.size", _FONT_SIZE) / _FONT_SIZE)),
+        **_LINES,
+        **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize", "legend.title_fontsize"), size),
+        **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), size * 11 / 12),
         "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
