@@ -21,6 +21,7 @@ class Module:
     file: Path
     tree: ast.Module
     imports: tuple[str, ...]
+    sha256: str
 
 
 def closure(names: Iterable[str], find: Callable[[str], Module | None], *, parents: bool = False) -> dict[str, Module]:
@@ -49,10 +50,10 @@ def module_in(folder: Path, name: str, *, typing: bool = True) -> Module | None:
 def read_module(file: Path, package: tuple[str, ...] = (), *, typing: bool = True) -> Module:
     """Without `typing`, imports that only a type checker follows are left out."""
     try:
-        tree = ast.parse(file.read_bytes())
+        tree = ast.parse(source := file.read_bytes())
     except SyntaxError as error:
         raise UserError(f"{file} is not valid Python: {error}") from None
-    return Module(file, tree, tuple(_imports(tree, package, typing)))
+    return Module(file, tree, tuple(_imports(tree, package, typing)), hashlib.sha256(source).hexdigest())
 
 
 def _imports(node: ast.AST, package: tuple[str, ...], typing: bool) -> Iterator[str]:

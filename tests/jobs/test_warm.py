@@ -132,6 +132,12 @@ def test_modules_are_read_and_checked_in_each_job(run):
     assert "which its digest does not cover" in run.said("import codim.datasets.idx", 1)[0]
 
 
+def test_a_file_that_a_users_module_leaves_open_is_written(run):
+    (run.folder / "notes.py").write_text("notes = open('notes.txt', 'w')\nnotes.write('kept')")
+    run.said("import notes", code={"notes.py": None})
+    assert (run.folder / "notes.txt").read_text() == "kept"
+
+
 def test_a_library_that_one_job_loaded_is_ready_for_the_next(run):
     do = "print('jinja2' in sys.modules); import jinja2"
     assert [run.said(do)[0] for _ in range(2)] == ["False", "True"]

@@ -1,6 +1,7 @@
 """One unit of work as a script receives it. It publishes nothing unless all that it ran and read is in its digest."""
 
 import ast
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,7 @@ class Job:
     files: dict[Path, tuple[int, ...]] = field(default_factory=dict)  # each one's state when its checksum was right
     watch: Watch = field(default_factory=Watch)
     origin: dict[str, Any] | None = None
+    checksums: dict[str, str] = field(default_factory=dict)  # of the modules as planned, which spares parsing them
     refusals: list[str] = field(default_factory=list)
 
     @classmethod
@@ -53,10 +55,9 @@ class Job:
                 raise Unsaved(_CHANGED.format(name))
         code = {Path(name).resolve(): meaning for name, meaning in given["code"].items()}
         inputs = {name: Path(path) for name, path in given["inputs"].items()}
-        job = cls(
-            Path(given["output"]), inputs, given["settings"], given["hints"], code, files, watch, given.get("origin")
-        )
-        if job._runs_users_code:
+        optional = {key: given[key] for key in ("origin", "checksums") if key in given}
+        job = cls(Path(given["output"]), inputs, given["settings"], given["hints"], code, files, watch, **optional)
+        if job.runs_users_code:
             watch.follow_files()
         watch.check = job.check_source
         for path, source in watch.sources.items():
@@ -85,16 +86,17 @@ class Job:
         Ledger(self.output).publish(self.hints["digest"], contents, dropped, self.origin)
 
     @cached_property
-    def _runs_users_code(self) -> bool:
+    def runs_users_code(self) -> bool:
         _, *modules = [*self.code, *(path for path in self.files if path.suffix == ".py")]  # the script comes first
         return any(is_users(str(path)) for path in modules)
 
     def check_source(self, path: Path, source: bytes) -> None:
         """Before a module runs, so that not even a checkpoint comes from other code."""
+        untouched = self.checksums.get(str(path)) == hashlib.sha256(source).hexdigest()
         if (path := path.resolve()) in self.code:
-            if self.code[path] and self.code[path] != meaning_of(ast.parse(source)):
+            if self.code[path] and not untouched and self.code[path] != meaning_of(ast.parse(source)):
                 self.refusals.append(_CHANGED.format(path))
-        elif path not in self.files and (self._runs_users_code or not is_users(str(path))):
+        elif path not in self.files and (self.runs_users_code or not is_users(str(path))):
             self.refusals.append(
                 f"the job ran {path}, which its digest does not cover, so nothing was saved. Import it with an "
                 "import statement, from the working folder or a folder on PYTHONPATH."

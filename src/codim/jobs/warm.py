@@ -120,9 +120,23 @@ def _die_with(client: socket.socket) -> None:
     client.detach()  # it stays open for as long as the job runs
 
 
-if __name__ == "__main__":
+def main() -> None:
+    done = False
+
+    @atexit.register  # before the libraries register theirs, so it runs after them
+    def leave_at_once() -> None:
+        """Taking the libraries apart lasts longer than a short job. Only a user's code may have left a file open."""
+        if done:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
     try:
         WarmProcess(socket.socket(fileno=int(sys.argv[1]))).serve()
     except KeyboardInterrupt:
         os._exit(128 + signal.SIGINT)
-    runpy.run_module("codim.jobs", run_name="__main__", alter_sys=True)
+    done = not runpy.run_module("codim.jobs", run_name="__main__", alter_sys=True)["job"].runs_users_code
+
+
+if __name__ == "__main__":
+    main()

@@ -121,6 +121,7 @@ class Artifact:
             "settings": self.settings,
             "hints": {"device": self.cost.device, "digest": self.digest, **self.hints},
             "code": self.code.meanings,
+            "checksums": self.code.checksums,
             "files": self.files,
             "engines_off": sorted(self.engines_off),
             "origin": self.origin,

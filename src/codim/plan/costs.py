@@ -16,7 +16,8 @@ PASSES_AN_UPDATE = 3  # forward, back, and to the weights
 
 _MARGIN, _START_MINUTES = 3, 10  # for a slower or busier node, and for imports from a shared disk
 _GPU_GAIN, _GPU_HOST_MB = 10, 2000
-_SECONDS_TO_START, _SECONDS_TO_DRAW = {"dataset": 0.2, "train": 1.7, "attack": 1.7, "evaluate": 1.8}, 2.5
+_SECONDS_TO_START, _SECONDS_TO_DRAW = {"dataset": 0.1, "train": 0.2, "attack": 0.2, "evaluate": 0.2}, 1.2
+_SECONDS_TO_IMPORT = 1.6  # for a job that cannot fork from the warm process
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Cost:
     def core_seconds(self, stage: str) -> float:
         """What the job is likely to take, with its imports."""
         gain = _GPU_GAIN if self.heavy and self.device != "cpu" else 1
-        return _SECONDS_TO_START.get(stage, _SECONDS_TO_DRAW) + self.seconds / gain
+        cold = self.threads > 1 or self.device != "cpu"
+        return _SECONDS_TO_START.get(stage, _SECONDS_TO_DRAW) + cold * _SECONDS_TO_IMPORT + self.seconds / gain
 
     @property
     def mem_mb(self) -> int:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +31,7 @@ class Code(NamedTuple):
     digest: str
     meanings: dict[str, str | None]  # of each module, by its file; None for plumbing
     named: list[Source]  # the files that the user's modules name
+    checksums: dict[str, str]  # of each module's very bytes
 
 
 @cache
@@ -44,7 +46,8 @@ def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] =
         source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in named_in(found[name])
     ]
     digest = digest_of([meanings, [source.sha256 for source in named]])
-    return Code(digest, {str(module.file): meanings.get(name) for name, module in found.items()}, named)
+    checksums = {str(module.file): module.sha256 for module in found.values()}
+    return Code(digest, {str(module.file): meanings.get(name) for name, module in found.items()}, named, checksums)
 
 
 def code_from(
@@ -77,7 +80,7 @@ def module_named(name: str) -> Module | None:
     if module is None:
         return None
     if package == "codim":
-        bare = Module(module.file, ast.Module([], []), module.imports)
+        bare = replace(module, tree=ast.Module([], []))
         _meanings[bare] = "" if PLUMBING.match(name) else meaning_of(module.tree)
         return bare
     # codim's public names load on first use, so any mention of one counts as its import.
@@ -88,7 +91,7 @@ def module_named(name: str) -> Module | None:
     words = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}
     used = [home for name, home in public_names().items() if words & {name, "getattr", "*"}]
     used = [home for home in used if not home.startswith(_AROUND_THE_WORKFLOW)]
-    return Module(module.file, module.tree, (*module.imports, *used))
+    return replace(module, imports=(*module.imports, *used))
 
 
 @cache
