@@ -46,7 +46,8 @@ def page(figures: dict[str, Published], folder: str, shown: Presentation) -> Pub
 
 
 def title(name: str) -> str:
-    words = re.sub(r"^fig(\d+)$", r"Figure \1", name).replace("_", " ").replace("mnist", "MNIST")
+    words = re.sub(r"^fig(\d+)$", r"Figure \1", name).replace("_", " ")
+    words = words.replace("mnist", "MNIST").replace("relu", "ReLU").replace("spheres ", "spheres: ")
     return words[0].upper() + words[1:]
 
 

@@ -1,31 +1,31 @@
-"""The page of the whole reproduction: the verdicts, and then each figure."""
+"""The page of the whole reproduction: the findings, the verdicts, and then each figure."""
 
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from codim.papers.overview import overview
 from codim.plots.html import filled
 from codim.provenance import recorded_in
 
 
-def reproduction_page(claims: Path, checks: Path, figures: list[dict[str, Any]], **page: Any) -> bytes:
-    """Each figure has a `name`, a `title`, a `caption`, its `settings`, and its `pdf` with the rest beside it.
+def reproduction_page(folder: Path, figures: list[dict[str, Any]], **page: Any) -> bytes:
+    """Each figure has a `name`, a `title`, a `caption` and its `settings`. Its files are in `folder`.
 
     `page` has the `digest`, the `provenance`, and whether the figures show their own `footnotes`.
     """
-    verdicts, answers = (pd.read_csv(path, dtype=str, keep_default_na=False) for path in (claims, checks))
-    shown = [
-        {
-            **figure,
-            "png": figure["pdf"].with_suffix(".png").read_bytes(),
-            "notes": recorded_in(figure["pdf"]).get("notes", []),
-            "csv": figure["pdf"].with_suffix(".csv").read_bytes(),
-            "head": pd.read_csv(figure["pdf"].with_suffix(".csv"), nrows=5, dtype=str)
-            .dropna(axis=1, how="all")
-            .fillna(""),
-        }
-        for figure in figures
-    ]
-    values = {"claims": verdicts.to_dict("records"), "claims_csv": claims.read_bytes(), "figures": shown}
-    return filled(Path(__file__).with_suffix(".html"), checks=answers.to_dict("records"), **values, **page)
+    shown = {figure["name"]: figure | _contents(folder / f"{figure['name']}.pdf") for figure in figures}
+    tables = {name: (folder / f"{name}.csv").read_bytes() for name in ("claims", "checks")}
+    values = {"figures": shown, "tables": tables, **overview(folder, list(shown)), **page}
+    return filled(Path(__file__).with_suffix(".html"), **values)
+
+
+def _contents(pdf: Path) -> dict[str, Any]:
+    csv = pdf.with_suffix(".csv")
+    return {
+        "png": pdf.with_suffix(".png").read_bytes(),
+        "notes": recorded_in(pdf).get("notes", []),
+        "csv": csv.read_bytes(),
+        "head": pd.read_csv(csv, nrows=5, dtype=str).dropna(axis=1, how="all").fillna(""),
+    }

@@ -13,9 +13,15 @@ from codim.papers.geometry.planes import claims as planes
 from codim.papers.geometry.tradeoff import claims as tradeoff
 from codim.papers.spheres import claims as spheres
 
-CLAIMS = [
-    claim for family in (circles, planes, mnist, tradeoff, boundaries, checks, spheres) for claim in family.CLAIMS
-]
+EXPERIMENTS = {
+    "Circles": circles.CLAIMS,
+    "Planes": planes.CLAIMS,
+    "MNIST": mnist.CLAIMS,
+    "The tradeoff between norms": tradeoff.CLAIMS,
+    "Gradients and decision boundaries": boundaries.CLAIMS,
+    "Adversarial Spheres": spheres.CLAIMS,
+}
+CLAIMS = [claim for claims in (*EXPERIMENTS.values(), checks.CLAIMS) for claim in claims]
 
 
 def judge_claims(tables: Mapping[str, pd.DataFrame], *, scales: Mapping[str, str], own: bool = False) -> pd.DataFrame:

@@ -1,0 +1,96 @@
+"""What figures/report.html and docs/results.md both say of a run: its findings, its counts and its verdicts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from codim.papers.claim import ANSWERS, CLOSE, VERDICTS, Claim
+from codim.papers.findings import INTRODUCTION, findings
+from codim.papers.statements import Row, listed
+from codim.papers.verdicts import CLAIMS, EXPERIMENTS
+from codim.plots.page import read_figure_table
+
+_LEAD_FIGURES = {
+    "adversaries": "Each panel shows networks on Planes that were trained against one attack, and each curve is one "
+    "codimension. The best classifier would stay at 1 until the budget reaches 1.",
+    "fig10": "Each curve is one codimension. The best classifier would stay at 1 until the budget reaches 1.",
+}
+_METHOD = (
+    "A claim has one or more parts, such as one for each codimension. Each part is measured with a 95% interval, over "
+    "retrainings or over test points. It holds if the whole interval meets the claim's criterion, fails if none of it "
+    "does, and is otherwise open. A value without an interval is the same in every retraining, or was measured once.",
+    "The criteria are our reading of the papers' words, and the intervals are not corrected for multiple comparisons. "
+    "A verdict speaks of our settings, and the note under a claim says what the papers leave unknown.",
+    CLOSE,
+)
+_MEANINGS = (
+    "Every part holds.",
+    "Some part holds, and some part fails.",
+    "No part fails, and some part is open.",
+    "Some part fails, and none holds.",
+    "The run is below the scale that the claim speaks of, or left out its figures. Its numbers decide nothing.",
+)
+_ASPECTS = {"number": "A reported result", "conclusion": "A conclusion, put to a sound test"}
+_CHECKS = "Our own checks"
+
+
+def overview(folder: Path, figures: Sequence[str]) -> dict[str, Any]:
+    """Plain text for a page's template, from the tables in `folder`. The page shows these `figures`."""
+    table = cache(lambda name: read_figure_table(folder / f"{name}.pdf"))
+    rows = {row["id"]: row for name in ("claims", "checks") for row in map(_as_verdict, table(name).to_dict("records"))}
+    groups = {name: [each for each in claims if each.aspect != "check"] for name, claims in EXPERIMENTS.items()}
+    groups[_CHECKS] = [claim for claim in CLAIMS if claim.aspect == "check"]
+    verdicts = {claim.id: rows[claim.id]["verdict"] if claim.id in rows else "untested" for claim in CLAIMS}
+    counts = {name: Counter(verdicts[claim.id] for claim in claims) for name, claims in groups.items()}
+    answers, lead = counts.pop(_CHECKS), next(name for name in (*_LEAD_FIGURES, *figures) if name in figures)
+    return {
+        "introduction": INTRODUCTION,
+        "findings": findings(rows, table),
+        "lead": {"name": lead, "guide": _LEAD_FIGURES.get(lead, "")},
+        "totals": _totals(sum(counts.values(), Counter()), answers, sum(row["close"] for row in rows.values())),
+        "counts": {name: [count[verdict] for verdict in VERDICTS] for name, count in counts.items()},
+        "verdicts": VERDICTS,
+        "meanings": list(zip(VERDICTS, ANSWERS, _MEANINGS, strict=True)),
+        "method": _METHOD,
+        "untested": [_why_untested(claim, rows) for claim in CLAIMS if verdicts[claim.id] == "untested"],
+        "groups": [
+            {"title": name, "own": name == _CHECKS, "rows": [_shown(claim, rows[claim.id]) for claim in judged]}
+            for name, claims in groups.items()
+            if (judged := [claim for claim in claims if claim.id in rows])
+        ],
+    }
+
+
+def _as_verdict(row: Row) -> Row:
+    return {**row, "verdict": VERDICTS[ANSWERS.index(row["answer"])]} if "answer" in row else row
+
+
+def _totals(claims: Counter[str], answers: Counter[str], close: int) -> str:
+    judged = listed([f"{claims[verdict]} {verdict}" for verdict in VERDICTS if claims[verdict]])
+    answered = listed([f"{answers[key]} “{word}”" for key, word in zip(VERDICTS, ANSWERS, strict=True) if answers[key]])
+    return (
+        f"The verdicts on the papers' {claims.total()} claims are {judged}. The answers to our own "
+        f"{answers.total()} checks, which are no verdict on the papers, are {answered}. "
+        f"Of all these, {close or 'none'} {'are' if close > 1 else 'is'} close enough to change on another processor."
+    )
+
+
+def _why_untested(claim: Claim, rows: dict[str, Row]) -> str:
+    reason = "the run is below its scale" if claim.id in rows else f"it needs {listed(claim.tables)}"
+    return f"{claim.claim} ({claim.source or 'Our own check'}: {reason}.)"
+
+
+def _shown(claim: Claim, row: Row) -> dict[str, Any]:
+    notes = [f"{_ASPECTS[claim.aspect]} ({claim.source}). Reported: {claim.paper}."] if claim.source else []
+    return {
+        "verdict": row["verdict"],
+        "label": row.get("answer", row["verdict"]),
+        "close": row["close"],
+        "claim": claim.claim,
+        "note": " ".join(filter(None, [*notes, claim.caveat, f"Scale: {row['scale']}."])),
+        "figures": claim.tables,
+        "criterion": row["criterion"],
+        "parts": str(row["parts"]).split("; "),
+    }
