@@ -18,7 +18,7 @@ INTRODUCTION = (
     "left over is the codimension. An attack moves a test point by at most a budget ε to make a classifier err, and "
     "robust accuracy is the share of test points that no such move can turn into an error. Where we give a robust "
     "accuracy below, it is computed exactly, so no stronger attack can lower it. For networks it is a mean over "
-    "retrainings.",
+    "retrainings, which start from different random weights.",
     "The first paper, Khoury and Hadfield-Menell's “On the Geometry of Adversarial Examples” (arXiv 1811.00525), "
     "argues that a high codimension makes networks easy to attack. Its datasets are Circles (two concentric circles) "
     "and Planes (two parallel squares), whose classes are 2 apart, so that the best classifier is robust up to "
@@ -66,7 +66,7 @@ def _zeroed(_: Row, table: pd.DataFrame) -> str:
         for optimizer in ("sgd", "adam")
     )
     where = f"at codimension {codim:g} and ε = {_EPS}"
-    return f"When those weights start at 0, robust accuracy {where} {sgd} with the optimiser SGD, and {adam} with Adam."
+    return f"With those weights at 0, robust accuracy {where} {sgd} for SGD, and {adam} for Adam."
 
 
 def _by_density(_: Row, table: pd.DataFrame) -> str:
@@ -129,11 +129,11 @@ TOPICS: list[tuple[str, list[Statement]]] = [
         ),
         Statement(
             "planes-nn-exact", "1-NN is robust on the paper's Planes almost up to ε = 1",
-            "1-NN is not robust on the paper's Planes almost up to ε = 1", "codimension",
+            "1-NN is not robust on the paper's Planes almost up to ε = 1",
         ),
         Statement(
-            "planes-nn-staggered", "1-NN is robust at large budgets where the two planes' training grids are offset",
-            "1-NN is not robust at large budgets where the two planes' training grids are offset", "codimension",
+            "planes-nn-staggered", "1-NN stays robust if the two planes' training points are not aligned",
+            "1-NN loses robustness if the two planes' training points are not aligned",
         ),
     ]),
     ("The paper trains against the library cleverhans, whose attack takes ever shorter steps as a network grows "
@@ -144,22 +144,21 @@ TOPICS: list[tuple[str, list[Statement]]] = [
             numbers=_by_adversary,
         ),
     ]),
-    ("The extra coordinates of Circles are always 0, so training never touches their weights, which keep their "
-     "random initial values. These are checks of our own.", [
+    ("The extra coordinates of Circles are always 0, so neither optimiser, SGD or Adam, moves their weights from "
+     "their random start. As checks of our own, we set them to 0, and we change the network's shape.", [
         Statement(
-            "circles-cause", "codimension costs robustness on Circles once the untrained weights are set to 0",
-            "codimension costs little or no robustness on Circles once the untrained weights are set to 0",
-            "optimiser", _zeroed,
+            "circles-cause", "codimension costs robustness on Circles when untrained weights start at 0",
+            "codimension costs little or no robustness on Circles when untrained weights start at 0", "with", _zeroed,
         ),
         Statement(
-            "circles-architectures", "codimension costs other networks than the paper's robustness on Circles",
-            "codimension costs the other networks that we tried little or no robustness on Circles", "architecture",
+            "circles-architectures", "codimension costs robustness on Circles in other networks",
+            "codimension costs little or no robustness on Circles in other networks", "with",
         ),
     ]),
     ("The training points of Planes form a grid, and the paper reports that a denser one helps.", [
         Statement(
             "cover-helps", "more training points make adversarial training more robust",
-            "more training points make adversarial training less robust", "codimension", _by_density,
+            "more training points make adversarial training less robust", numbers=_by_density,
         ),
     ]),
     ("On MNIST's digits, ε is the most that any pixel may change, on a scale from 0 to 1. The paper tests 1-NN on "
@@ -169,9 +168,9 @@ TOPICS: list[tuple[str, list[Statement]]] = [
             "1-NN is not robust on MNIST at large budgets", numbers=_neighbors_exactly,
         ),
         Statement(
-            "mnist-bim-beyond", "1-NN is far ahead of the network on the paper's kind of images beyond ε = 0.3",
-            "1-NN is not far ahead of the network on the paper's kind of images beyond ε = 0.3", "budget",
-            _neighbors_by_transfer,
+            "mnist-bim-beyond", "1-NN is far ahead of that network on its attacked images at large budgets",
+            "1-NN is not far ahead of that network on its attacked images at large budgets",
+            numbers=_neighbors_by_transfer,
         ),
         Statement(
             "mnist-bim-nn", "1-NN's accuracy on such images agrees with the paper's",
@@ -192,25 +191,25 @@ TOPICS: list[tuple[str, list[Statement]]] = [
             numbers=_share("It succeeds from {} of them."),
         ),
         Statement(
-            "spheres-errors-are-near", "the errors that it finds are far nearer to a point than other samples are",
-            "the errors that it finds are not far nearer to a point than other samples are", numbers=_distances,
+            "spheres-errors-are-near", "the attack's errors are far nearer to a point than other samples are",
+            "the attack's errors are not far nearer to a point than other samples are", numbers=_distances,
         ),
         Statement(
             "spheres-low-dimensions", "the attack fails on spheres of under 100 dimensions, as reported",
-            "the attack works on spheres of under 100 dimensions too, where it is reported to fail", "dimension",
-            _share("There it succeeds from at most {} of the starting points."),
+            "the attack works on spheres of under 100 dimensions too, where it is reported to fail",
+            numbers=_share("There it succeeds from at most {} of the starting points."),
         ),
     ]),
     ("That paper proves that on a sphere, a classifier's error rate limits the mean distance from a point to the "
      "nearest error. It also trains a quadratic network, whose weights show whether it ever errs.", [
         Statement(
-            "spheres-near-bound", "every network on the spheres comes fairly close to the second paper's bound",
-            "the networks on the spheres stay far below the second paper's bound", "network",
-            _share("The network that is farthest below the bound has its errors at {} of that distance."),
+            "spheres-near-bound", "distances to errors on the spheres come fairly close to the second paper's bound",
+            "distances to errors on the spheres stay far below the second paper's bound", "for",
+            _share("The least of them is {} of the bound."),
         ),
         Statement(
-            "spheres-under-bound", "every network obeys that bound", "the measured distances exceed that bound",
-            "network",
+            "spheres-under-bound", "the measured distances obey the bound",
+            "the measured distances exceed the bound", "for",
         ),
         Statement(
             "spheres-quadratic-perfect", "the paper's amount of fresh data makes the quadratic network perfect",

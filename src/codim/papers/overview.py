@@ -1,5 +1,6 @@
 """What figures/report.html and docs/results.md both say of a run: its findings, its counts and its verdicts."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -24,6 +25,9 @@ _METHOD = (
     "The criteria are our reading of the papers' words, and the intervals are not corrected for multiple comparisons. "
     "A verdict speaks of our settings, and the note under a claim says what the papers leave unknown.",
     CLOSE,
+    "FGSM, BIM and PGD are attacks that follow the loss's gradient: in one step, in many, and in many from a random "
+    "start. A claim's scale is “paper” if the run has the paper's amounts of training and testing, “shortened” if it "
+    "has less, and “smoke” if it is too small or too different for any verdict.",
 )
 _MEANINGS = (
     "Every part holds.",
@@ -71,8 +75,8 @@ def _totals(claims: Counter[str], answers: Counter[str], close: int) -> str:
     judged = listed([f"{claims[verdict]} {verdict}" for verdict in VERDICTS if claims[verdict]])
     answered = listed([f"{answers[key]} “{word}”" for key, word in zip(VERDICTS, ANSWERS, strict=True) if answers[key]])
     return (
-        f"The verdicts on the papers' {claims.total()} claims are {judged}. The answers to our own "
-        f"{answers.total()} checks, which are no verdict on the papers, are {answered}. "
+        f"We judge {claims.total()} claims of the papers, with these verdicts: {judged}. We also ask "
+        f"{answers.total()} questions of our own, which are no verdict on the papers, with these answers: {answered}. "
         f"Of all these, {close or 'none'} {'are' if close > 1 else 'is'} close enough to change on another processor."
     )
 
@@ -84,6 +88,7 @@ def _why_untested(claim: Claim, rows: dict[str, Row]) -> str:
 
 def _shown(claim: Claim, row: Row) -> dict[str, Any]:
     notes = [f"{_ASPECTS[claim.aspect]} ({claim.source}). Reported: {claim.paper}."] if claim.source else []
+    parts = str(row["parts"]).removeprefix("'")  # the CSV guards a leading minus sign from spreadsheets
     return {
         "verdict": row["verdict"],
         "label": row.get("answer", row["verdict"]),
@@ -92,5 +97,5 @@ def _shown(claim: Claim, row: Row) -> dict[str, Any]:
         "note": " ".join(filter(None, [*notes, claim.caveat, f"Scale: {row['scale']}."])),
         "figures": claim.tables,
         "criterion": row["criterion"],
-        "parts": str(row["parts"]).split("; "),
+        "parts": re.sub(r"nan( \[nan, nan])?(?= open|;|$)", "not measured", parts).split("; "),
     }

@@ -9,14 +9,13 @@ from typing import Any
 import pandas as pd
 
 Row = Mapping[str, Any]  # of claims.csv, or of checks.csv with its answer as a `verdict`
-_ANSWERS = {"holds": "yes", "fails": "no", "open": "open"}
 _PART_NAMES = {
     r"^codim ": "codimension ",
     r"^(ε|n) ": r"\1 = ",
     r"^optimizer adam": "Adam",
     r"^optimizer sgd": "SGD",
     r"^(.+ layers?), (\d+) units, (\w+)": r"\1 of \2 \3 units",
-    r"^(\w+) (\d+) (\w+) (inner|outer)": r"\1 with \2 units (\3, \4 sphere)",
+    r"^(\w+) (\d+) (\w+) (inner|outer)": r"the \1 network of \2 units (\3, \4 sphere)",
 }
 
 
@@ -28,35 +27,38 @@ class Unmeasured(Exception):
 class Statement:
     """What to say of the claim `id`: the clause `yes` if all its parts hold, and `no` if all fail.
 
-    Its parts differ in their `setting`. `numbers` takes its row and its tables, and gives a sentence of measurements.
+    Where they differ, each part's name follows the `preposition`. `numbers` takes the claim's row and its tables, and
+    gives a sentence of measurements.
     """
 
     id: str
     yes: str
     no: str
-    setting: str = "setting"
+    preposition: str = "at"
     numbers: Callable[..., str] | None = None
 
     def sentences(self, row: Row, tables: Sequence[pd.DataFrame]) -> list[str]:
         """For a tested claim. The first gives the verdict, and can stand alone."""
-        parts: dict[str, list[str]] = {outcome: [] for outcome in _ANSWERS}
-        for name, outcome in re.findall(r"(?:([^;]*): )?[^;:]* (holds|fails|open)(?:; |$)", row["parts"]):
-            parts[outcome].append(_named(name))
-        mixed = sum(map(bool, parts.values())) > 1
-        verdict = {
-            "reproduced": self.yes,
-            "partly": f"whether {self.yes} depends on the {self.setting}",
-            "inconclusive": f"this run leaves open whether {self.yes}",
-            "not reproduced": f"in no case does this run confirm that {self.yes}" if mixed else self.no,
-        }[row["verdict"]]
-        said = [f"{verdict[0].upper()}{verdict[1:]}{' (a close call)' * bool(row['close'])}."]
-        if mixed:
-            answers = [f"{_ANSWERS[outcome]} for {listed(names)}" for outcome, names in parts.items() if names]
-            said.append(f"The answer is {'; '.join(answers[:-1])}; and {answers[-1]}.")
+        clause = self._clause(row)
+        said = [f"{clause[0].upper()}{clause[1:]}{' (a close call)' * bool(row['close'])}."]
         try:
             return [*said, self.numbers(row, *tables)] if self.numbers and pd.notna(row["measured"]) else said
         except Unmeasured:
             return said
+
+    def _clause(self, row: Row) -> str:
+        parts = re.findall(r"(?:([^;]*): )?[^;:]* (holds|fails|open)(?:; |$)", row["parts"])
+        holds, fails, undecided = (
+            listed([f"{self.preposition} {_named(name)}" for name, found in parts if found == outcome])
+            for outcome in ("holds", "fails", "open")
+        )
+        rest = f", and this run leaves the question open {undecided}" if undecided else ""
+        return {
+            "reproduced": self.yes,
+            "partly": f"{self.yes} {holds}, but not {fails.replace(' and ', ' or ')}{rest}",
+            "inconclusive": f"{self.yes} {holds}{rest}" if holds else f"this run leaves open whether {self.yes}",
+            "not reproduced": f"{self.no} {fails}{rest}" if undecided else self.no,
+        }[row["verdict"]]
 
 
 def _named(part: str) -> str:
@@ -65,8 +67,8 @@ def _named(part: str) -> str:
     return part
 
 
-def listed(words: Sequence[str], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def percent(share: float) -> str:
