@@ -57,6 +57,6 @@ lint: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
-# Rewrites the generated pages from the config model and a finished default run.
+# Rewrites the generated pages. If the reference run had further options, repeat them: RUN="--config 'figures=[fig10]'".
 docs: $(INSTALLED)
-	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/generate.py $(RUN)

@@ -33,7 +33,7 @@ def tables_where(true):
         "controls": pd.concat(
             [
                 tables["controls"],
-                *(curves.assign(variant="baseline", optimizer=o, accuracy=0.25) for o in ("adam", "sgd")),
+                *(curves.assign(optimizer=o, accuracy=0.25) for o in ("adam", "sgd")),
             ]
         ),
         "fig11": pd.concat([grids, grids.assign(kind="attack", accuracy=0.9)]),
@@ -74,7 +74,7 @@ def test_numbers_and_directions_come_from_the_tables(runs):
     assert "from 1 to 500, robust accuracy at ε = 0.9 falls from 90% to 60%" in agreeing
     assert "from 1 to 500, robust accuracy at ε = 0.9 rises from 99.5% to 99.8%" in contrary
     assert "rises from 60% to 68%" in agreeing and "falls from 60% to 52%" in contrary  # on denser grids
-    assert "rises from 25% to 60% for SGD" in agreeing
+    assert "rises from 25% to 60% with SGD" in agreeing
     assert "1-NN gets 78% of those images right, and the network 0%" in agreeing
     assert "100 of 10,000,000 fresh points" in agreeing
     assert "0.18 away" in agreeing and "0.70 away" in contrary

@@ -127,6 +127,7 @@ def test_every_claim_can_be_set_in_plain_latex():
     table = pd.DataFrame(words).assign(measured=0.5, low=0.25, high=0.75, verdict="partly")
     text = verdict_table(table, [])
     assert text.isascii()
+    assert verdict_table(table.assign(close=table.index == 0), []).count("partly (close)") == 1
     rows = [line for line in text.splitlines() if line.endswith(r"0.5 {[}0.25, 0.75{]} & partly \\ \addlinespace")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [3] * len(CLAIMS)
 

@@ -60,13 +60,13 @@ def _by_adversary(_: Row, table: pd.DataFrame) -> str:
 
 def _zeroed(_: Row, table: pd.DataFrame) -> str:
     codim = table["codim"].max()
-    accuracy = partial(_accuracy, table, codim=codim, **EXACT)
+    accuracy = partial(_accuracy, table.fillna({"variant": "baseline"}), codim=codim, **EXACT)
     sgd, adam = (
         change(*(accuracy(optimizer=optimizer, variant=variant) for variant in ("baseline", "zeroed")))
         for optimizer in ("sgd", "adam")
     )
     where = f"at codimension {codim:g} and ε = {_EPS}"
-    return f"With those weights at 0, robust accuracy {where} {sgd} for SGD, and {adam} for Adam."
+    return f"From the random start to the start at 0, robust accuracy {where} {sgd} with SGD, and {adam} with Adam."
 
 
 def _by_density(_: Row, table: pd.DataFrame) -> str:
@@ -118,7 +118,8 @@ def _distances(row: Row, table: pd.DataFrame) -> str:
 # Each topic has a sentence of background, and its statements. The first that the run tests is the headline.
 # fmt: off
 TOPICS: list[tuple[str, list[Statement]]] = [
-    ("The networks on Planes have adversarial training, which means that they are trained on attacked points.", [
+    ("The networks on Planes have adversarial training, which means that they are trained on attacked points. All "
+     "networks in this finding use the optimiser Adam.", [
         Statement(
             "planes-adam-exact", "a higher codimension makes the first paper's networks on Planes less robust",
             "a higher codimension costs the first paper's networks on Planes little or no robustness", numbers=_cost,
@@ -144,7 +145,7 @@ TOPICS: list[tuple[str, list[Statement]]] = [
             numbers=_by_adversary,
         ),
     ]),
-    ("The extra coordinates of Circles are always 0, so neither optimiser, SGD or Adam, moves their weights from "
+    ("The extra coordinates of Circles are always 0, so neither Adam nor plain SGD moves their weights from "
      "their random start. As checks of our own, we set them to 0, and we change the network's shape.", [
         Statement(
             "circles-cause", "codimension costs robustness on Circles when untrained weights start at 0",
@@ -188,7 +189,7 @@ TOPICS: list[tuple[str, list[Statement]]] = [
         Statement(
             "spheres-relu-attack", "an attack finds an error of that network from almost every starting point",
             "an attack often fails to find an error of that network",
-            numbers=_share("It succeeds from {} of them."),
+            numbers=_share("It succeeds from {} of the starting points."),
         ),
         Statement(
             "spheres-errors-are-near", "the attack's errors are far nearer to a point than other samples are",
@@ -197,7 +198,7 @@ TOPICS: list[tuple[str, list[Statement]]] = [
         Statement(
             "spheres-low-dimensions", "the attack fails on spheres of under 100 dimensions, as reported",
             "the attack works on spheres of under 100 dimensions too, where it is reported to fail",
-            numbers=_share("There it succeeds from at most {} of the starting points."),
+            numbers=_share("There it succeeds from up to {} of the starting points."),
         ),
     ]),
     ("That paper proves that on a sphere, a classifier's error rate limits the mean distance from a point to the "
@@ -205,7 +206,7 @@ TOPICS: list[tuple[str, list[Statement]]] = [
         Statement(
             "spheres-near-bound", "distances to errors on the spheres come fairly close to the second paper's bound",
             "distances to errors on the spheres stay far below the second paper's bound", "for",
-            _share("The least of them is {} of the bound."),
+            _share("The network that does worst reaches {} of the bound."),
         ),
         Statement(
             "spheres-under-bound", "the measured distances obey the bound",

@@ -23,6 +23,8 @@ def verdict_table(table: pd.DataFrame, comments: list[str]) -> str:
     cell = r">{{\raggedright\arraybackslash}}p{{\dimexpr {}\linewidth-2\tabcolsep}}"
     rows = [row | {"measured": _interval(row["measured"], row["low"], row["high"])} for row in table.to_dict("records")]
     rows = [row | {"claim": f"{row['claim']} ({row['source']})"} if "claim" in row else row for row in rows]
+    outcome = list(shares)[-1]
+    rows = [row | {outcome: f"{row[outcome]} (close)"} if row.get("close") else row for row in rows]
     lines = [
         *(f"% {comment}" for comment in [r"Needs \usepackage{array,booktabs,longtable}.", *comments]),
         r"{\footnotesize",
