@@ -1,14 +1,33 @@
-"""The gradient attacks, training and prediction on small and large inputs, beside the fastest peer, on one core."""
+"""Each interface on small and large inputs, on one core: `python benchmarks/interfaces.py [PART...]`.
+
+`attacks`, `learning` and `prediction` stand beside the fastest peer. `radii`, `black_boxes`, `studies` and `commands`
+survey the rest, beside the work that each call cannot avoid where that can be timed. `survey` stands for those four.
+"""
 
 import sys
-from functools import partial
+from contextlib import chdir
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import foolbox
+import joblib
+import numpy as np
+import pandas as pd
 import torch
 from cleverhans.torch.attacks.fast_gradient_method import fast_gradient_method
+from commands import run
 from peers import cleverhans_pgd, plain_training
 from shallow import network
-from timing import Work, header, one_core, report
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_wine, make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
+from sklearn.svm import SVC
+from timing import Work, header, one_core, report, seconds
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -98,8 +117,127 @@ def prediction() -> None:
         report(task, partial(codim.predict, model, x), peers, forward_flops(model, x))
 
 
+@cache
+def tables() -> dict[str, tuple[pd.DataFrame, np.ndarray]]:
+    larger = make_classification(3000, 40, n_informative=10, n_classes=5, class_sep=2, random_state=0)
+    found = {"wine, 178 × 13": load_wine(return_X_y=True), "3,000 × 40": larger}
+    return {name: (pd.DataFrame(scale(x), dtype=np.float32).add_prefix("x"), y) for name, (x, y) in found.items()}
+
+
+def trained(x: pd.DataFrame, y: np.ndarray, hidden_layers: int) -> nn.Module:
+    torch.manual_seed(0)
+    model = codim.dense_network(x.shape[1], hidden_layers=hidden_layers, hidden_units=32, classes=y.max() + 1)
+    codim.train(model, x.to_numpy(), y, codim.Recipe(learning_rate=0.01, epochs=10))
+    return model
+
+
+def row(call: str, given: str, ours: float, yardstick: str = "", theirs: float = 0) -> None:
+    ratio = f"{ours / theirs:.1f}" if theirs else ""
+    print(f"| {call} | {given} | {float(f'{ours:.2g}'):g} | {yardstick} | {ratio} |", flush=True)
+
+
+def radii() -> None:
+    for name, (x, y) in tables().items():
+        models = {
+            "logistic regression": LogisticRegression().fit(x, y),
+            "a forest": RandomForestClassifier(20, max_depth=6, random_state=0).fit(x, y),
+            "boosting": HistGradientBoostingClassifier(max_iter=20, max_depth=3, random_state=0).fit(x, y),
+            "1-NN": codim.NearestNeighbor(x[1::2].to_numpy(), y[1::2]),
+            "one hidden layer": trained(x, y, 1),
+        }
+        some = slice(0, 50 * (step := len(x) // 100 * 2), step)
+        for kind, model in models.items():
+            for norm, written in ((2, "L2"), ("inf", "L∞")):
+                codim.exact_radius(model, x[:1], y[:1], norm)  # loads the kernels
+                ours = seconds(partial(codim.exact_radius, model, x[some], y[some], norm))
+                row(f"`exact_radius`, {written}, {kind}", f"50 rows of {name}", ours)
+    wide, y = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4000))).add_prefix("x"), np.arange(200) % 2
+    model, given = LogisticRegression().fit(wide, y), "a DataFrame, 200 × 4,000"
+    own = "the model's `predict`", seconds(partial(model.predict, wide), 2)
+    row("`predict`, logistic regression", given, seconds(partial(codim.predict, model, wide), 2), *own)
+    row("`exact_radius`, logistic regression", given, seconds(partial(codim.exact_radius, model, wide, y)), *own)
+
+
+class Timed:
+    """A model that gives only labels, and adds up the time that they take."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.seconds = model, 0.0
+
+    def predict(self, x: Any) -> Any:
+        answers = []
+        self.seconds += seconds(lambda: answers.append(self.model.predict(x)))
+        return answers[0]
+
+
+def black_boxes() -> None:
+    for name, (x, y) in tables().items():
+        mixed = x.assign(colour=np.random.default_rng(0).choice(["red", "green", "blue"], len(x)))
+        coded = make_column_transformer((OneHotEncoder(), ["colour"]), remainder=StandardScaler())
+        some, given = slice(0, 10 * (step := len(x) // 10), step), f"10 rows of {name}"
+        for kind, model, points in (
+            ("an SVM", SVC(), x.to_numpy()),
+            ("a pipeline with categories", make_pipeline(coded, LogisticRegression()), mixed),
+        ):
+            timed = Timed(model.fit(points[:300], y[:300]))
+            ours = seconds(partial(codim.radius_bracket, timed, points[some], y[some], others=points))
+            row(f"`radius_bracket`, {kind}", given, ours, "the model's answers", timed.seconds)
+        row(
+            "`worst_case`, two hidden layers",
+            given,
+            seconds(partial(codim.worst_case, trained(x, y, 2), x[some], y[some])),
+        )
+
+
+def studies() -> None:
+    with TemporaryDirectory() as folder, chdir(folder):
+        codim.study(load_wine(return_X_y=True))  # imports Matplotlib's backends
+        for name, (x, y) in tables().items():
+            options = {
+                "": {},
+                ", L∞, 10 points": {"norm": "inf", "points": 10},
+                ", `harden`, `fail_under`": {"model": trained(x, y, 1), "harden": True, "fail_under": (0.5, 0.5)},
+            }
+            for kind, chosen in options.items():
+                row(f"`codim.study`{kind}", name, seconds(partial(codim.study, x.assign(y=y), "y", **chosen)))
+
+
+def commands() -> None:
+    with TemporaryDirectory() as place, chdir(folder := Path(place)):
+
+        def core_seconds(line: str) -> float:
+            return run(folder, *line.split())[1]
+
+        x, y = tables()[name := "3,000 × 40"]
+        x.assign(y=y).to_csv("data.csv", index=False)
+        models = {"linear": LogisticRegression(), "trees": RandomForestClassifier(20, max_depth=6, random_state=0)}
+        files = {key: joblib.dump(model.fit(x, y), f"{key}.joblib")[0] for key, model in models.items()}
+        function = "`codim.study`", seconds(partial(codim.study, "data.csv", "y", models=files, name="function"))
+        line = f"codim study data.csv --label y --model {' --model '.join(files.values())} --fail-under 0.5:0.1"
+        for state in ("cold", "cached"):
+            row(f"`codim study`, two models, {state}", name, core_seconds(f"{line} -- --cores 1"), *function)
+
+        core_seconds("codim init .")
+        row("`codim status`", "the default config", core_seconds("codim status"))
+        for size, codimension, retrainings in (("small", 1, 1), ("large", 200, 5)):
+            keys = f"manifold: tori, codim: {codimension}, retrainings: {retrainings}, epochs: 25"
+            Path("more.yaml").write_text(f"comparisons: {{{size}: {{{keys}}}}}", encoding="utf-8")
+            given = f"{retrainings} × tori of codimension {codimension}"
+            line = f"snakemake figures/{size}.pdf --cores 1 --configfile more.yaml"
+            row("A comparison's figure", given, core_seconds(line))
+            program = f"import codim; codim.load('{size}', configfile='more.yaml', seed=0).examples('bim', 0.5)"
+            row("`codim.load`, with examples and imports", given, run(folder, "python", "-c", program)[1])
+
+
 if __name__ == "__main__":
     one_core()
-    header()
-    for part in sys.argv[1:] or ("attacks", "learning", "prediction"):
-        globals()[part]()
+    peered, surveyed = (attacks, learning, prediction), (radii, black_boxes, studies, commands)
+    wanted = {*sys.argv[1:]} or {part.__name__ for part in (*peered, *surveyed)}
+    if parts := [part for part in peered if part.__name__ in wanted]:
+        header()
+        for part in parts:
+            part()
+    if parts := [part for part in surveyed if {part.__name__, "survey"} & wanted]:
+        print("\n| Call | Input | Core-seconds | Yardstick | Times as long |\n|---|---|---|---|---|")
+        for part in parts:
+            part()

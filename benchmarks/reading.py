@@ -66,6 +66,8 @@ def main(folder: Path, scale: float) -> None:
     csv(folder / "data.csv", long, 5, ", decimal commas", sep=";", decimal=",")
     words = {name: rng.choice(["red", "green", "blue"], len(long)) for name in ("x0", "x1", "x2")}
     csv(folder / "data.csv", long.assign(**words), 5, ", 3 columns of text")
+    letters = pd.DataFrame(rng.choice([*"ACGT"], (int(scale * 300), 1000))).add_prefix("site ")
+    csv(folder / "data.csv", letters.join(numbers(len(letters), 1)), 5, ", 1,000 columns of text")
     long.to_parquet(path := folder / "data.parquet")
     peers: dict[str, Work] = {"pandas": lambda: split(pd.read_parquet(path))}
     report(f"`read_data`, Parquet, {len(long):,} × 10", partial(codim.read_data, path), peers)
