@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import foolbox
 import joblib
 import numpy as np
 import pandas as pd
@@ -41,6 +40,8 @@ def forward_flops(model: nn.Module, x: torch.Tensor) -> int:
 
 
 def attack(name: str, label: str, model: nn.Module, shape: tuple[int, ...], norm: float = 2) -> None:
+    import foolbox  # the survey runs without the `bench` extra
+
     x, steps = torch.randn(shape), 1 if name == "fgsm" else 30
     y = model.eval().requires_grad_(False)(x).argmax(1)
     path = {} if name == "fgsm" else {"steps": steps, "step_size": 0.05}
@@ -110,6 +111,8 @@ def learning() -> None:
 
 
 def prediction() -> None:
+    import foolbox
+
     for inputs, hidden, classes, points in ((3, 100, 2, 128), (5002, 1000, 10, 2000)):
         model, x = network(inputs, 0, hidden, classes).requires_grad_(False), torch.randn(points, inputs)
         peers = {"Foolbox": lambda model=model, x=x: foolbox.PyTorchModel(model.eval(), (-99, 99), "cpu")(x).argmax(1)}
