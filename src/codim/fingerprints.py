@@ -12,8 +12,6 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, fx, nn
 
 from codim.watch import is_users
 
@@ -67,20 +65,22 @@ def _digest(value: Any) -> tuple[str, bool]:
 def _content(value: Any) -> bytes | None:
     if isinstance(value, bytes | bytearray):
         return bytes(value)
-    if value is None or isinstance(value, bool | int | float | complex | str | np.generic | torch.dtype):
+    torch = modules.get("torch")  # if it was never imported, nothing is its own
+    is_plain = value is None or isinstance(value, bool | int | float | complex | str | np.generic)
+    if is_plain or (torch and isinstance(value, torch.dtype)):
         return repr(value).encode()
     if type(value) in (np.ndarray, np.memmap) and not (value.dtype.hasobject or value.dtype.names):
         return repr((value.shape, value.dtype)).encode() + value.tobytes()
-    if not isinstance(value, Tensor):
+    if not (torch and isinstance(value, torch.Tensor)):
         return None
-    if nn.parameter.is_lazy(value) or value.is_meta:
+    if torch.nn.parameter.is_lazy(value) or value.is_meta:
         return b""
     dense = (value.dequantize() if value.is_quantized else value.detach().to_dense()).cpu()
     return repr((dense.shape, dense.dtype)).encode() + dense.flatten().contiguous().view(torch.uint8).numpy().tobytes()
 
 
 def _parts(value: Any) -> list[Any]:
-    kind = type(value)
+    kind, torch = type(value), modules.get("torch")
     if kind in (list, tuple):
         return list(value)
     if kind in (dict, OrderedDict):  # torch numbers its hooks by how many the process has had
@@ -99,7 +99,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.co_code, value.co_consts, value.co_names]
     if ismethod(value) or isinstance(value, staticmethod | classmethod | property):
         return [getattr(value, name, None) for name in ("__func__", "__self__", "fget")]
-    if isinstance(value, nn.Module):
+    if torch and isinstance(value, torch.nn.Module):
         return _of_network(value)
     if kind.__module__.startswith("sklearn.model_selection") and hasattr(value, "best_estimator_"):
         return [value.best_estimator_]  # the rest holds the times that the search took
@@ -108,7 +108,7 @@ def _parts(value: Any) -> list[Any]:
             list(value.items() if isinstance(value, dict) else value) if isinstance(value, dict | list | tuple) else []
         )
         return [kind, object.__getstate__(value), items]
-    if _is_machinery(kind) or kind.__name__ in _DESCRIPTORS or isinstance(value, torch.Generator):
+    if _is_machinery(kind) or kind.__name__ in _DESCRIPTORS or (torch and isinstance(value, torch.Generator)):
         return []
     if isinstance(value, np.ufunc):
         return [value.__name__]
@@ -118,13 +118,15 @@ def _parts(value: Any) -> list[Any]:
     )
 
 
-def _of_network(network: nn.Module) -> list[Any]:
+def _of_network(network: Any) -> list[Any]:
+    import torch
+
     if isinstance(network, torch.jit.ScriptModule):
         torch.jit.save(network, file := io.BytesIO())
         with zipfile.ZipFile(file) as archive:
             return [archive.read(name) for name in archive.namelist() if not name.endswith(("_id", ".debug_pkl"))]
-    if isinstance(network, fx.GraphModule):
-        constants = {name: value for name, value in vars(network).items() if isinstance(value, Tensor)}
+    if isinstance(network, torch.fx.GraphModule):
+        constants = {name: value for name, value in vars(network).items() if isinstance(value, torch.Tensor)}
         held = [*network.named_parameters(recurse=False), *network.named_buffers(recurse=False)]
         return [network.code, constants, held, dict(network.named_children())]
     return [type(network), vars(network)]

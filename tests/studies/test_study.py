@@ -9,16 +9,19 @@ import time
 from pathlib import Path
 
 import h5py
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 
 import codim
 from codim.cli import main
 from codim.config import load_config
 from codim.config.study import Study
 from codim.errors import UserError
+from codim.fingerprints import visible_fingerprint
 from codim.locations import snakefile
 from codim.studies import plan as studies
 
@@ -294,3 +297,10 @@ def test_two_studies_of_one_file_at_once_both_finish_and_keep_their_reports(fold
     assert "Waiting for it" in "".join(outputs) and "unlock" not in "".join(outputs)
     tables = [pd.read_csv(Path(output.split()[-1]).with_name("accuracy.csv"), dtype=str) for output in outputs]
     assert [set(table["norm"]) for table in tables] == [{"2"}, {"inf"}]
+
+
+def test_an_estimators_file_is_named_without_torch_as_its_job_will_know_it(tmp_path):
+    joblib.dump(LogisticRegression().fit([[0.0], [1.0]], [0, 1]), file := tmp_path / "model.joblib")
+    program = "import sys, codim.studies.built as b; print(b.built(sys.argv[1], None)['state'], 'torch' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", program, file], capture_output=True, text=True, check=True).stdout
+    assert printed.split() == [visible_fingerprint(codim.load_model(file)), "False"]

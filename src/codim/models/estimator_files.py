@@ -7,6 +7,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from codim.errors import UserError
+from codim.models.extras import explained_failure
+from codim.models.formats import PICKLE_SUFFIXES
 
 _TRUSTED_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 _TRUSTED_TYPES = ("collections.OrderedDict", "collections.defaultdict", "numpy.dtype")
@@ -70,3 +72,19 @@ def read_lightgbm(path: Path) -> Any:
     if not text.startswith("tree\n") or "\nend of trees" not in text:
         raise UserError(f"{path} is not a whole LightGBM model. Save one with booster.save_model(path).")
     return lightgbm.Booster(model_str=text)
+
+
+READERS = {".skops": read_skops, ".json": read_xgboost, ".ubj": read_xgboost, ".txt": read_lightgbm}
+READERS |= dict.fromkeys(PICKLE_SUFFIXES, read_pickle)
+
+
+def read_estimator(path: Path) -> Any:
+    """The classifier in a file whose name ends as one of the `READERS` does."""
+    with explained_failure(f"loading {path} raised"):
+        return checked_model(READERS["." + path.name.lower().rpartition(".")[2]](path), path)
+
+
+def checked_model(loaded: Any, source: Path | str) -> Any:
+    if isinstance(loaded, type) or not callable(getattr(loaded, "predict", loaded)):
+        raise UserError(f"{source} gave a {type(loaded).__name__}, which is no torch module and has no `predict`.")
+    return loaded

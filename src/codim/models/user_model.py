@@ -14,17 +14,14 @@ from torch import nn
 
 from codim.errors import UserError
 from codim.imports import file_of
-from codim.models.estimator_files import read_lightgbm, read_pickle, read_skops, read_xgboost
+from codim.models.estimator_files import READERS, checked_model, read_estimator
 from codim.models.exports import read_export
 from codim.models.extras import explained_failure
-from codim.models.formats import MODEL_SUFFIXES, PICKLE_SUFFIXES, is_model_file
+from codim.models.formats import MODEL_SUFFIXES, is_model_file
 from codim.models.onnx_network import from_onnx
 from codim.models.weights import load_weights
 from codim.runtime import seeded_torch
 from codim.watch import Watch, is_users
-
-_READERS = {".onnx": from_onnx, ".skops": read_skops, ".json": read_xgboost, ".ubj": read_xgboost}
-_READERS |= {".txt": read_lightgbm, **dict.fromkeys(PICKLE_SUFFIXES, read_pickle)}
 
 
 def load_model(model: Path | str, weights: Path | str | None = None, device: torch.device | str | None = None) -> Any:
@@ -38,19 +35,18 @@ def load_model(model: Path | str, weights: Path | str | None = None, device: tor
         device: The device to move a torch module to.
     """
     if not is_model_file(model):
-        loaded = _built(str(model))
+        loaded = checked_model(_built(str(model)), model)
     elif weights is not None:
         raise UserError(f"weights need a model given as module:function, and {model} holds its own.")
     elif not (path := Path(model).expanduser()).is_file():
         raise UserError(f"there is no file {path}")
+    elif path.name.lower().endswith(tuple(READERS)):
+        loaded = read_estimator(path)
     else:
-        suffix = "." + path.name.lower().rpartition(".")[2]
         with explained_failure(f"loading {path} raised"):
-            if suffix == ".pt2":
+            if path.name.lower().endswith(".pt2"):
                 return read_export(path, device)
-            loaded = _READERS[suffix](path)
-    if isinstance(loaded, type) or not callable(getattr(loaded, "predict", loaded)):
-        raise UserError(f"{model} gave a {type(loaded).__name__}, which is no torch module and has no `predict`.")
+            loaded = from_onnx(path)
     if weights is not None:
         if not isinstance(loaded, nn.Module):
             raise UserError(f"weights need a torch module, and {model} gave a {type(loaded).__name__}.")
