@@ -3,21 +3,19 @@
 Activations are held as (units, points), which is the quicker way round for BLAS with small batches.
 """
 
-import math
+from typing import cast
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from scipy.special import expit
 from torch import Tensor, nn
 
+from codim.engines.batch_norm import back_through, normalise
 from codim.engines.update_kernel import descend
 from codim.papers.spheres.networks import QuadraticNetwork
 from codim.runtime import Scalar
 from codim.training.recipe import ADAM_BETAS, ADAM_EPSILON
-
-_compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 class SphereLearner:
@@ -57,10 +55,13 @@ class SphereLearner:
         norms = {index: layer for index, layer in enumerate(self.model.children()) if isinstance(layer, nn.BatchNorm1d)}
         for index, norm in norms.items():
             hidden = arrays[f"{index - 1}.weight"] @ x
-            own = (arrays[f"{index}.{name}"] for name in ("weight", "bias", "running_mean", "running_var"))
+            scale, shift = arrays[f"{index}.weight"], arrays[f"{index}.bias"]
+            means, variances = arrays[f"{index}.running_mean"], arrays[f"{index}.running_var"]
             arrays[f"{index}.num_batches_tracked"] += 1
-            active, inverse_spreads = _normalise(hidden, *own, norm.momentum, norm.eps)
-            memos.append((index, x, hidden, active, arrays[f"{index}.weight"] * inverse_spreads))
+            active, inverse_spreads = normalise(
+                hidden, scale, shift, means, variances, cast(float, norm.momentum), norm.eps
+            )
+            memos.append((index, x, hidden, active, scale * inverse_spreads))
             x = active
         last = max(norms) + 2
         loss, slopes = _loss_and_slopes(arrays[f"{last}.weight"][0] @ x + arrays[f"{last}.bias"], y)
@@ -68,7 +69,7 @@ class SphereLearner:
         back = slopes[None]
         for index, given, normalised, active, gains in reversed(memos):
             back = np.dot(arrays[f"{index + 2}.weight"].T, back)
-            _back_through(back, active, normalised, gains, gradients[f"{index}.weight"], gradients[f"{index}.bias"])
+            back_through(back, active, normalised, gains, gradients[f"{index}.weight"], gradients[f"{index}.bias"])
             np.matmul(back, given.T, out=gradients[f"{index - 1}.weight"])
         return loss
 
@@ -77,45 +78,3 @@ def _loss_and_slopes(logits: NDArray, y: NDArray) -> tuple[float, NDArray]:
     """The mean loss, and its gradient in the logits."""
     signs = (1 - 2 * y).astype(logits.dtype)
     return float(np.logaddexp(0, signs * logits).sum()) / len(y), signs * expit(signs * logits) / len(y)
-
-
-@_compiled
-def _normalise(
-    hidden: NDArray, scale: NDArray, shift: NDArray, means: NDArray, variances: NDArray, momentum: float, eps: float
-) -> tuple[NDArray, NDArray]:
-    """Standardise each row in place, and update its running statistics. Returns the ReLU's output and 1/spread."""
-    real, points = hidden.dtype.type, hidden.shape[1]
-    active, inverse_spreads = np.empty_like(hidden), np.empty_like(scale)
-    for i in range(len(hidden)):
-        mean = squares = real(0)
-        for j in range(points):
-            mean += hidden[i, j]
-        mean /= real(points)
-        for j in range(points):
-            squares += (hidden[i, j] - mean) * (hidden[i, j] - mean)
-        means[i] += momentum * (mean - means[i])
-        variances[i] += momentum * (squares / (points - 1) - variances[i])
-        inverse_spreads[i] = inverse = real(1 / math.sqrt(squares / points + eps))
-        gain, offset = scale[i], shift[i]
-        for j in range(points):
-            hidden[i, j] = standard = (hidden[i, j] - mean) * inverse
-            active[i, j] = real(0) if gain * standard + offset <= 0 else gain * standard + offset
-    return active, inverse_spreads
-
-
-@_compiled
-def _back_through(
-    back: NDArray, active: NDArray, normalised: NDArray, gains: NDArray, in_scale: NDArray, in_shift: NDArray
-) -> None:
-    """Take `back` in place through the ReLU and the batch norm, and set the gradients in its scale and shift."""
-    real, points = back.dtype.type, back.shape[1]
-    for i in range(len(back)):
-        total = along = real(0)
-        for j in range(points):
-            back[i, j] = slope = back[i, j] * real(active[i, j] > 0)
-            total += slope
-            along += slope * normalised[i, j]
-        in_scale[i], in_shift[i] = along, total
-        gain, total, along = gains[i], total / real(points), along / real(points)
-        for j in range(points):
-            back[i, j] = gain * (back[i, j] - total - along * normalised[i, j])
