@@ -11,6 +11,7 @@ from timing import one_core, peak_flops
 from torch import Tensor, nn
 
 from codim.attacks.manifold import manifold_attack
+from codim.papers.spheres.learner import SphereLearner
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
 from codim.papers.spheres.stream import EPOCH_POINTS, SphereStream
 from codim.papers.spheres.training import recompute_statistics, sigmoid_cross_entropy
@@ -62,7 +63,8 @@ def plain_attack(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
 def compare(name: str, architecture: Callable[[int], nn.Module], device: torch.device) -> None:
     torch.manual_seed(0)
     model, stream = architecture(DIMENSION).to(device), SphereStream(DIMENSION, OUTER_RADIUS, device)
-    training = epochs(model, stream, Recipe("adam", RATE, batch_size=BATCH), loss=sigmoid_cross_entropy)
+    recipe, learner = Recipe("adam", RATE, batch_size=BATCH), SphereLearner(model) if device.type == "cpu" else None
+    training = epochs(model, stream, recipe, loss=sigmoid_cross_entropy, learner=learner)
     ours = seconds(partial(next, training), device, 4)
     for kind, options in (("default Adam", {}), ("fused Adam", {"fused": True})):
         peer = architecture(DIMENSION).to(device)

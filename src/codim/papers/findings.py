@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     figures: list[str]
 
 
-def _accuracy(table: pd.DataFrame, eps: float = _EPS, **values: Any) -> float:
+def _accuracy(table: pd.DataFrame, eps: float = _EPS, /, **values: Any) -> float:
     return float(select(table, epsilon=eps, **values)["accuracy"].mean())
 
 

@@ -36,7 +36,7 @@ CLAIMS = [
     check(
         "circles-cause", "On Circles, does codimension still cost robustness when untrained weights are zeroed?",
         _FALL, above(VISIBLE), ("controls",), partial(overall, by="optimizer", variant="zeroed"),
-        "What remains with Adam is not off the manifold: PyTorch's initial weights shrink as 1/√d.",
+        "Any cost that remains is not off the manifold: PyTorch's initial weights shrink as 1/√d.",
     ),
     check(
         "circles-architectures",

@@ -39,7 +39,7 @@ CLAIMS = [
     check(
         "tradeoff-typical", "Does the loss of L2 robustness reach typical points, and not only the poles?",
         f"Fall in random points' {_FALL}", above(0.1), ("fig2",), partial(_radius_falls, points="random"),
-        "Λ∞ itself stays 0.8 away, so our networks' fixed width and sample may be the cause.",
+        "Λ∞ itself stays 0.8 away, so any fall may come from our networks' fixed width and sample.",
     ),
 ]
 # fmt: on
