@@ -1,7 +1,7 @@
 """The fast engine: prepares a shallow network's matrices for the row-space kernel."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,10 +9,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from codim.attacks.ascent import Ascent, Perturbed
-from codim.engines.row_space_coordinates import active_contrasts, land, live_part, project_start, used_columns
-from codim.engines.row_space_kernel import LANES, climb
+from codim.engines.row_space_coordinates import active_contrasts, land, live_part, move_products, project_start
+from codim.engines.row_space_kernel import climb
+from codim.engines.row_space_products import first_layer, product
+from codim.engines.row_space_vectors import LANES
 from codim.models.structure import ShallowWeights, with_two_logits
 from codim.runtime import Scalar
+
+if TYPE_CHECKING:
+    from codim.training.adversary import FusedStep, Opponent
+    from codim.training.batches import Batches
+    from codim.training.learners import Learner
 
 _CHUNK_VALUES = 2**20
 _LARGEST_GRAM = 8192  # units; 256 MB
@@ -37,41 +44,72 @@ def ascend_row_space(
     weights: ShallowWeights, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
 ) -> Perturbed:
     """Gives what `ascend` gives, up to rounding."""
-    shape, labels, radii = tuple(x.shape), y.numpy(), np.array(budgets, float)
-    clean, count = np.ascontiguousarray(x.numpy()).reshape(shape[0], -1), shape[0]
+    shape, radii = tuple(x.shape), np.array(budgets, float)
+    clean = np.ascontiguousarray(x.numpy()).reshape(shape[0], -1)
+    cube = None if noise is None else np.ascontiguousarray(noise.numpy()).reshape(clean.shape)
+    points, stalled = attack(weights, clean, first_layer(clean, weights.w1), y.numpy(), radii, ascent, cube)
+    return Perturbed(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
+
+
+def attack(
+    weights: ShallowWeights,
+    clean: NDArray,
+    products: NDArray,
+    labels: NDArray,
+    radii: NDArray,
+    ascent: Ascent,
+    noise: NDArray | None,
+    pace: float = 1.0,
+    *,
+    forward: bool = False,
+) -> tuple[NDArray, NDArray]:
+    """The points (radii, n, d) and whether each stalled, with steps `pace` times as long as those of `ascent`.
+
+    `products` is clean·w1ᵀ. With `forward`, and one radius, it follows the points wherever a unit may be on.
+    """
     w2, b2 = with_two_logits(weights.w2), with_two_logits(weights.b2)
-    w1, z, w2 = live_part(weights.w1, weights.b1, w2, _product(clean, weights.w1), radii[-1], LANES)
-    (hidden, inputs), classes = w1.shape, len(w2)
+    live, z, w2 = live_part(weights.w1, weights.b1, w2, products, radii[-1])
+    w1 = np.ascontiguousarray(weights.w1 if len(live) == len(weights.w1) else weights.w1.take(live, axis=0))
+    (count, hidden), (units, inputs), classes = z.shape, w1.shape, len(w2)
     through_gram, through_weights = _costs(hidden, inputs, classes - 1, ascent.steps, count * len(radii))
-    basis, lift = (w1 @ w1.T, w1[:0]) if through_gram < through_weights else (w1, w1.T.copy())
-    cube = clean[:0] if noise is None else np.ascontiguousarray(noise.numpy()).reshape(clean.shape)
-    path = radii, ascent.steps, float(ascent.step_size), ascent.floor(count)
+    if through_gram < through_weights:
+        basis, lift = np.zeros((hidden, hidden), z.dtype), z[:0]
+        np.matmul(w1, w1.T, out=basis[:units, :units])
+    else:
+        basis = np.zeros((hidden, inputs + -inputs % LANES), z.dtype)
+        basis[:units, :inputs] = w1
+        lift = basis[:, :inputs].T.copy()
+    cube = clean[:0] if noise is None else noise
+    path = radii, ascent.steps, float(ascent.step_size) * pace, ascent.floor(count)
 
     points = np.empty((len(radii), *clean.shape), clean.dtype)
     stalled = np.empty((len(radii), count), bool)
     chunk = max(64, _CHUNK_VALUES // (hidden * max(len(radii), classes)))
     for first in range(0, count, chunk):
         rows = slice(first, first + chunk)
+        start = np.zeros(z[rows].shape, z.dtype)
         if noise is None:
-            start = np.zeros_like(z[rows])
             scales = lengths = np.zeros(len(start), z.dtype)
         else:
-            start = cube[rows] @ w1.T
+            np.matmul(cube[rows], w1.T, out=start[:, :units])
             scales, lengths = project_start(cube[rows], start, radii[0])
-        pulls = (active_contrasts(z[rows], start, labels[rows], w2) @ basis).reshape(len(start), classes - 1, -1)
+        pulls = product(active_contrasts(z[rows], start, labels[rows], w2), basis).reshape(len(start), classes - 1, -1)
         c, a, stalled[:, rows] = climb(z[rows], start, lengths, labels[rows], w2, b2, pulls, basis, lift, *path)
         for b in range(len(radii)):
-            land(np.matmul(c[b], w1, out=points[b, rows]), cube[rows], a[b] * scales, clean[rows], radii[b])
-    return Perturbed(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
+            shrinks = land(product(c[b], w1, points[b, rows]), cube[rows], a[b] * scales, clean[rows], radii[b])
+        if forward:  # from c, as the points are: the kernel's own Wδ has gathered the rounding of every flip
+            climbed = product(c[0], w1) @ lift if len(lift) else product(c[0], basis)
+            move_products(products[rows], live, climbed, start, a[0], shrinks)
+    return points, stalled
 
 
-def fused_step(opponent: Any, learner: Any, batches: Any) -> Any:
-    """One call for a training step's attack and update, or None where they stay apart."""
+def fused_step(opponent: "Opponent", learner: "Learner", batches: "Batches") -> "FusedStep | None":
+    """One step for both the attack and the update, if this engine is the one and `shallow_gradients` the other."""
+    if getattr(opponent.engine, "func", None) is not ascend_row_space:
+        return None
+    from codim.engines.row_space_training import RowSpaceStep
+    from codim.engines.shallow_update import ArrayLearner, shallow_gradients
+
+    if isinstance(learner, ArrayLearner) and learner.gradients is shallow_gradients and learner.columns is None:
+        return RowSpaceStep(learner, opponent.ascent, opponent.eps)
     return None
-
-
-def _product(x: NDArray, w1: NDArray) -> NDArray:
-    """x·w1ᵀ. Data of high codimension is mostly zero columns."""
-    if x.shape[1] > 32 and 4 * len(used := used_columns(x)) < x.shape[1]:
-        x, w1 = x.take(used, axis=1), w1.take(used, axis=1)
-    return x @ w1.T

@@ -33,14 +33,18 @@ class ArrayLearner:
     def update(self, x: Tensor, y: Tensor, rate: Scalar, strength: Scalar) -> Scalar:
         arrays = self._used(self.arrays[0]), *self.arrays[1:]
         loss, gradients = self.gradients(arrays, self._used(x.numpy()), y.numpy())
+        self.descend(arrays, gradients, float(rate))
+        if self.columns is not None:
+            self.arrays[0][:, self.columns] = arrays[0]
+        return float(loss)
+
+    def descend(self, arrays: Sequence[NDArray], gradients: list[NDArray], rate: float) -> None:
+        """The optimiser's step."""
         self.count[0] = count = int(self.count[0]) + 1
         adam_step = count if self.recipe.optimizer == "adam" else 0
         settings = float(rate), float(self.recipe.weight_decay), adam_step, *ADAM_BETAS, ADAM_EPSILON
         for array, gradient, moments in zip(arrays, gradients, self.moments, strict=True):
             descend(array.ravel("K"), gradient.ravel("K"), moments, *settings)
-        if self.columns is not None:
-            self.arrays[0][:, self.columns] = arrays[0]
-        return float(loss)
 
     def state(self) -> dict[str, Tensor]:
         return {str(index): torch.from_numpy(array) for index, array in enumerate([*self.moments, self.count])}

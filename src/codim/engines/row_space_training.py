@@ -1,0 +1,61 @@
+"""A step of adversarial training in which the update takes its forward pass from the attack."""
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from codim.attacks.ascent import Ascent
+from codim.attacks.balls import cube_noise
+from codim.engines.row_space import attack
+from codim.engines.row_space_products import first_layer, product
+from codim.engines.shallow_update import ArrayLearner
+from codim.engines.update_kernel import logit_gradient
+from codim.models.structure import ShallowWeights
+
+_FEW_NUMBERS = 4096  # which NumPy draws in the time that it takes to read and set its state
+
+
+class RowSpaceStep:
+    """Gives what `Opponent.perturb` and then `Learner.update` give, up to rounding."""
+
+    def __init__(self, learner: ArrayLearner, ascent: Ascent, eps: float) -> None:
+        self.learner, self.ascent, self.eps = learner, ascent, eps
+        self.weights = ShallowWeights(*learner.arrays)
+
+    def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
+        """The very numbers of `cube_noise`, so that a seed means the same run in every engine."""
+        count, generator = x.numel(), rng.bit_generator
+        if count < _FEW_NUMBERS or not isinstance(generator, np.random.SFC64):
+            return cube_noise(rng, x)
+        state = generator.state
+        noise = _uniform(state["state"]["state"], count)
+        generator.state = state
+        return torch.from_numpy(noise.reshape(x.shape).astype(self.weights.w1.dtype, copy=False))
+
+    def __call__(self, x: Tensor, y: Tensor, noise: Tensor, rate: float, strength: float) -> float:
+        weights, clean, labels = self.weights, np.ascontiguousarray(x.numpy()), y.numpy()
+        hidden, radii = first_layer(clean, weights.w1), np.array([self.eps * strength])
+        points, _ = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, forward=True)
+        loss, *later = logit_gradient(hidden, weights.b1, weights.w2, weights.b2, labels)
+        self.learner.descend(weights, [product(hidden.T, points[0]), *later], rate)
+        return float(loss)
+
+
+@njit(cache=True, nogil=True)
+def _uniform(state: NDArray, count: int) -> NDArray:
+    """Numbers in [−1, 1], two from each word of Doty-Humphrey's generator SFC64, whose `state` moves on."""
+    a, b, c, counter = state[0], state[1], state[2], state[3]
+    words, noise = np.empty(512, np.uint64), np.empty(count, np.float32)
+    halves = words.view(np.int32)
+    for first in range(0, count, len(halves)):
+        part = noise[first : first + len(halves)]
+        for i in range((len(part) + 1) // 2):
+            words[i] = word = a + b + counter
+            a, b, c = b ^ (b >> np.uint64(11)), c * np.uint64(9), (c << np.uint64(24) | c >> np.uint64(40)) + word
+            counter += np.uint64(1)
+        for i in range(len(part)):
+            part[i] = np.float32(halves[i]) * np.float32(2**-31)
+    state[0], state[1], state[2], state[3] = a, b, c, counter
+    return noise
