@@ -60,12 +60,11 @@ def attack(
     ascent: Ascent,
     noise: NDArray | None,
     pace: float = 1.0,
-    *,
-    forward: bool = False,
+    follow: bool = False,
 ) -> tuple[NDArray, NDArray]:
     """The points (radii, n, d) and whether each stalled, with steps `pace` times as long as those of `ascent`.
 
-    `products` is clean·w1ᵀ. With `forward`, and one radius, it follows the points wherever a unit may be on.
+    `products` is clean·w1ᵀ. With `follow`, and one radius, it becomes points·w1ᵀ wherever a unit may be on.
     """
     w2, b2 = with_two_logits(weights.w2), with_two_logits(weights.b2)
     live, z, w2 = live_part(weights.w1, weights.b1, w2, products, radii[-1])
@@ -93,11 +92,12 @@ def attack(
         else:
             np.matmul(cube[rows], w1.T, out=start[:, :units])
             scales, lengths = project_start(cube[rows], start, radii[0])
-        pulls = product(active_contrasts(z[rows], start, labels[rows], w2), basis).reshape(len(start), classes - 1, -1)
+        contrasts = active_contrasts(z[rows], start, labels[rows], w2)
+        pulls = product(contrasts, basis).reshape(len(start), classes - 1, -1)
         c, a, stalled[:, rows] = climb(z[rows], start, lengths, labels[rows], w2, b2, pulls, basis, lift, *path)
         for b in range(len(radii)):
             shrinks = land(product(c[b], w1, points[b, rows]), cube[rows], a[b] * scales, clean[rows], radii[b])
-        if forward:  # from c, as the points are: the kernel's own Wδ has gathered the rounding of every flip
+        if follow:  # from c, as the points are: the kernel's own Wδ has gathered the rounding of every flip
             climbed = product(c[0], w1) @ lift if len(lift) else product(c[0], basis)
             move_products(products[rows], live, climbed, start, a[0], shrinks)
     return points, stalled

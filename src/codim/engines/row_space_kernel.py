@@ -14,13 +14,26 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from codim.engines.row_space_vectors import LANES, capped, larger, largest, load, lowest, sqrt, store, total, where
+from codim.engines.row_space_vectors import (
+    BLOCK,
+    LANES,
+    capped,
+    larger,
+    largest,
+    load,
+    load_block,
+    lowest,
+    sqrt,
+    store,
+    total,
+    where,
+)
 
 # Reordered sums let the loops vectorise. NaN keeps its meaning, so that divergence shows.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 _compiled = njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
 _inlined = njit(forceinline=True, fastmath=_REORDER, error_model="numpy")
-_BLOCK_VALUES = 2**15  # of a block's rows, which should stay in the processor's cache
+_BLOCK_VALUES = 2**16  # of a block's rows, which should stay in the processor's cache
 _Z, _P, _C, _U, _GU, _CONTRAST = range(6)  # a point's rows; the last comes once for each rival
 # A point's numbers. Until a unit flips, its steps gather in two of them: c is keep·c + push·u, and p likewise.
 _STEPS_LEFT, _KEEP, _PUSH, _A, _SQUARE, _SLOPE_SQUARE, _ALONG, _MARGIN = range(8)
@@ -55,15 +68,15 @@ def climb(
     rivals, width = pulls.shape[1:]
     c_out = np.empty((len(budgets), n, h), z.dtype)
     a_out, stalled = np.empty((len(budgets), n), z.dtype), np.empty((len(budgets), n), np.bool_)
-    block = max(1, min(LANES, _BLOCK_VALUES // ((_CONTRAST + rivals) * h + rivals * width)))
+    block = max(1, min(BLOCK, _BLOCK_VALUES // ((_CONTRAST + rivals) * h + rivals * width)))
     # Budgets share a point's path up to its first projection: the fork, which is kept in the slot `block` further on.
     rows, pull = _aligned(2 * block, _CONTRAST + rivals, h, z), _aligned(2 * block, rivals, width, z)
-    active, numbers = np.empty((2 * block, h // LANES), np.int64), np.zeros((_FLIP_BY_PUSHING + 1, 2 * LANES))
+    active, numbers = np.empty((2 * block, h // LANES), np.int64), np.zeros((_FLIP_BY_PUSHING + 1, 2 * BLOCK))
     offset, share, mixed = np.empty((block, rivals)), np.ones(rivals), np.empty(width, z.dtype)
 
     for first in range(0, n, block):
         count = min(block, n - first)
-        for i in range(LANES):
+        for i in range(BLOCK):
             numbers[_STEPS_LEFT, i] = steps if i < count else 0
         for i in range(count):
             point, true = first + i, y[first + i]
@@ -89,6 +102,9 @@ def climb(
             while True:
                 while stale:
                     i, stale = lowest(stale), stale & (stale - 1)
+                    if rivals == 1 and not len(lift):
+                        _aim_at_one_rival(i, rows, active, numbers, offset, pull)
+                        continue
                     if rivals > 1 or floor > 0:
                         numbers[_MARGIN, i] = _weigh_rivals(i, rows, active, offset, share)
                     _aim(i, rows, active, numbers, share, pull, lift, mixed)
@@ -123,14 +139,14 @@ def _aligned(slots: int, rows: int, columns: int, like: NDArray) -> NDArray:
 @_inlined
 def _plan_step(numbers: NDArray, eps: float, step_size: float, floor: float) -> tuple[int, Any, Any]:
     """The points that move, the multiple k of the gradient that each adds, and ‖δ‖² before the projection."""
-    slope = sqrt(load(numbers, (_SLOPE_SQUARE, 0)))
-    moving = (load(numbers, (_STEPS_LEFT, 0)) > 0) & (slope > 0)
+    slope = sqrt(load_block(numbers, (_SLOPE_SQUARE, 0)))
+    moving = (load_block(numbers, (_STEPS_LEFT, 0)) > 0) & (slope > 0)
     length = where(0, slope) + step_size
     if floor > 0:
-        length = length * capped(slope / ((1 + _exp(0 - load(numbers, (_MARGIN, 0)))) * floor), 1)
+        length = length * capped(slope / ((1 + _exp(0 - load_block(numbers, (_MARGIN, 0)))) * floor), 1)
         moving &= ~(length < 1e-9 * eps)  # below rounding, and it would stay so
     k, length = where(moving, length / slope), where(moving, length)
-    return moving, k, load(numbers, (_SQUARE, 0)) + 2 * k * load(numbers, (_ALONG, 0)) + length * length
+    return moving, k, load_block(numbers, (_SQUARE, 0)) + 2 * k * load_block(numbers, (_ALONG, 0)) + length * length
 
 
 @_inlined
@@ -148,15 +164,18 @@ def _exp(x: Any) -> Any:
 @_inlined
 def _take_step(numbers: NDArray, moving: int, k: Any, reached: Any, eps: float) -> int:
     """Step and project. Return the points with steps left."""
-    shrink, along = capped(eps / sqrt(reached), 1), load(numbers, (_ALONG, 0))
-    moved, left = shrink * (along + k * load(numbers, (_SLOPE_SQUARE, 0))), load(numbers, (_STEPS_LEFT, 0)) - 1
+    shrink, along = capped(eps / sqrt(reached), 1), load_block(numbers, (_ALONG, 0))
+    moved, left = (
+        shrink * (along + k * load_block(numbers, (_SLOPE_SQUARE, 0))),
+        load_block(numbers, (_STEPS_LEFT, 0)) - 1,
+    )
     store(numbers, (_STEPS_LEFT, 0), where(moving, left))
-    store(numbers, (_KEEP, 0), shrink * load(numbers, (_KEEP, 0)))
-    store(numbers, (_PUSH, 0), shrink * (load(numbers, (_PUSH, 0)) + k))
-    store(numbers, (_A, 0), shrink * load(numbers, (_A, 0)))
+    store(numbers, (_KEEP, 0), shrink * load_block(numbers, (_KEEP, 0)))
+    store(numbers, (_PUSH, 0), shrink * (load_block(numbers, (_PUSH, 0)) + k))
+    store(numbers, (_A, 0), shrink * load_block(numbers, (_A, 0)))
     store(numbers, (_SQUARE, 0), capped(reached, eps * eps))
     store(numbers, (_ALONG, 0), moved)
-    store(numbers, (_MARGIN, 0), load(numbers, (_MARGIN, 0)) + (moved - along))
+    store(numbers, (_MARGIN, 0), load_block(numbers, (_MARGIN, 0)) + (moved - along))
     going: int = moving & (left > 0)
     return going
 
@@ -176,7 +195,7 @@ def _copy(
             for j in range(0, pull.shape[2], LANES):
                 store(pull, (target + i, r, j), load(pull, (source + i, r, j)))
         for row in range(len(numbers)):  # a fork's numbers stay clear of the lanes
-            numbers[row, i + LANES * (target > 0)] = numbers[row, i + LANES * (source > 0)]
+            numbers[row, i + BLOCK * (target > 0)] = numbers[row, i + BLOCK * (source > 0)]
 
 
 @_inlined
@@ -188,8 +207,8 @@ def _gathered(i: int, j: int, row: int, direction: int, rows: NDArray, numbers: 
 @_inlined
 def _with_flips(points: int, rows: NDArray, active: NDArray, numbers: NDArray) -> int:
     """Those of the `points` in which the gathered steps flip a unit."""
-    risk = (1 - load(numbers, (_KEEP, 0))) * load(numbers, (_FLIP_BY_SHRINKING, 0))
-    risk = risk + load(numbers, (_PUSH, 0)) * load(numbers, (_FLIP_BY_PUSHING, 0))
+    risk = (1 - load_block(numbers, (_KEEP, 0))) * load_block(numbers, (_FLIP_BY_SHRINKING, 0))
+    risk = risk + load_block(numbers, (_PUSH, 0)) * load_block(numbers, (_FLIP_BY_PUSHING, 0))
     points, found = points & ~(risk < 0.99), 0
     while points:
         i, points, flips = lowest(points), points & (points - 1), 0
@@ -231,9 +250,6 @@ def _weigh_rivals(i: int, rows: NDArray, active: NDArray, offset: NDArray, share
             lead = lead + load(rows, (i, _CONTRAST + r, j)) * hidden
         share[r] = total(lead) + offset[i, r]
         top = max(top, share[r])
-    if len(share) == 1:
-        share[0] = 1.0
-        return top
     mass = 0.0
     for r in range(len(share)):
         share[r] = math.exp(max(share[r] - top, -50.0))  # the cap keeps denormals away
@@ -263,8 +279,8 @@ def _aim(
     lift: NDArray,
     mixed: NDArray,
 ) -> None:
-    """Set u and Gu, the gradient's squared length uᵀGu, its product u·p with δ, and how near the next flip is."""
-    slope_square = along = shrinking = pushing = zero = where(0, load(rows, (i, _Z, 0)))
+    """Set u and Gu, the gradient's squared length uᵀGu, and its product u·p with δ."""
+    slope_square = along = zero = where(0, load(rows, (i, _Z, 0)))
     if len(lift):
         for j in range(0, len(mixed), LANES):
             store(mixed, (j,), _mix(i, j, share, pull, 0))
@@ -278,10 +294,24 @@ def _aim(
         gu = load(rows, (i, _GU, j)) if len(lift) else _mix(i, j, share, pull, 0)
         store(rows, (i, _U, j), u)
         store(rows, (i, _GU, j), gu)
-        p = load(rows, (i, _P, j))
-        slope_square, along = slope_square + u * gu, along + u * p
-        if len(share) == 1:
-            nearness = 1 / (load(rows, (i, _Z, j)) + p - 1e-30)  # a unit at 0 is off
-            shrinking, pushing = larger(p * nearness, shrinking), larger(0 - gu * nearness, pushing)
+        slope_square, along = slope_square + u * gu, along + u * load(rows, (i, _P, j))
     numbers[_SLOPE_SQUARE, i], numbers[_ALONG, i] = total(slope_square), total(along)
+    numbers[_FLIP_BY_PUSHING, i] = math.inf  # any step may flip a unit
+
+
+@_inlined
+def _aim_at_one_rival(i: int, rows: NDArray, active: NDArray, numbers: NDArray, offset: NDArray, pull: NDArray) -> None:
+    """The paper's case: `_weigh_rivals` and `_aim` in one pass, which also finds how near the next flip is."""
+    slope_square = along = lead = shrinking = pushing = where(0, load(rows, (i, _Z, 0)))
+    for part in range(active.shape[1]):
+        j = part * LANES
+        u, gu, p = where(active[i, part], load(rows, (i, _CONTRAST, j))), load(pull, (i, 0, j)), load(rows, (i, _P, j))
+        store(rows, (i, _U, j), u)
+        store(rows, (i, _GU, j), gu)
+        hidden = load(rows, (i, _Z, j)) + p
+        slope_square, along, lead = slope_square + u * gu, along + u * p, lead + u * hidden
+        nearness = 1 / (hidden - 1e-30)  # a unit at 0 is off
+        shrinking, pushing = larger(p * nearness, shrinking), larger(0 - gu * nearness, pushing)
+    numbers[_SLOPE_SQUARE, i], numbers[_ALONG, i] = total(slope_square), total(along)
+    numbers[_MARGIN, i] = total(lead) + offset[i, 0]
     numbers[_FLIP_BY_SHRINKING, i], numbers[_FLIP_BY_PUSHING, i] = largest(shrinking), largest(pushing)

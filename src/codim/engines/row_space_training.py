@@ -14,7 +14,7 @@ from codim.engines.shallow_update import ArrayLearner
 from codim.engines.update_kernel import logit_gradient
 from codim.models.structure import ShallowWeights
 
-_FEW_NUMBERS = 4096  # which NumPy draws in the time that it takes to read and set its state
+_FEW_INPUTS = 64  # with which a forward pass costs less than following the attack
 
 
 class RowSpaceStep:
@@ -26,20 +26,22 @@ class RowSpaceStep:
 
     def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
         """The very numbers of `cube_noise`, so that a seed means the same run in every engine."""
-        count, generator = x.numel(), rng.bit_generator
-        if count < _FEW_NUMBERS or not isinstance(generator, np.random.SFC64):
+        if not isinstance(generator := rng.bit_generator, np.random.SFC64):
             return cube_noise(rng, x)
         state = generator.state
-        noise = _uniform(state["state"]["state"], count)
+        noise = _uniform(state["state"]["state"], x.numel())
         generator.state = state
         return torch.from_numpy(noise.reshape(x.shape).astype(self.weights.w1.dtype, copy=False))
 
     def __call__(self, x: Tensor, y: Tensor, noise: Tensor, rate: float, strength: float) -> float:
         weights, clean, labels = self.weights, np.ascontiguousarray(x.numpy()), y.numpy()
         hidden, radii = first_layer(clean, weights.w1), np.array([self.eps * strength])
-        points, _ = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, forward=True)
+        follow = clean.shape[1] > _FEW_INPUTS
+        points = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, follow)[0][0]
+        if not follow:
+            np.matmul(points, weights.w1.T, out=hidden)
         loss, *later = logit_gradient(hidden, weights.b1, weights.w2, weights.b2, labels)
-        self.learner.descend(weights, [product(hidden.T, points[0]), *later], rate)
+        self.learner.descend(weights, [product(hidden.T, points), *later], rate)
         return float(loss)
 
 

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES, STRIP = 16, 64
+LANES, BLOCK, STRIP = 16, 32, 64
 _FUSED = ("contract", "nsz")  # NaN keeps its meaning, so that divergence shows
 
 
@@ -57,7 +57,8 @@ def _loader(width: int) -> Callable[..., Any]:
     return _operation(load)
 
 
-load, load_strip = _loader(LANES), _loader(STRIP)  # (array, index): the numbers from there on, along the last axis
+# (array, index) → that many numbers from there on, along the last axis
+load, load_block, load_strip = _loader(LANES), _loader(BLOCK), _loader(STRIP)
 
 
 @_operation
