@@ -10,7 +10,7 @@ from torch import nn
 
 import codim
 from codim.attacks.balls import cube_noise
-from codim.engines import SWITCHED_OFF
+from codim.engines import SWITCHED_OFF, row_space
 from codim.engines.row_space_products import product
 from codim.engines.row_space_training import RowSpaceStep
 from codim.models.classifier import Network
@@ -82,6 +82,13 @@ def test_fused_steps_are_autograds_in_float32(rule, classes, rotated, optimizer,
     ours, theirs = fused_and_autograd(model, x, y, recipe, codim.Adversary(rule))
     assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
     assert (ours[1] - theirs[1]).norm() < 0.01 * (theirs[1] - before).norm()  # rounding may flip a unit
+
+
+def test_a_network_too_wide_for_a_gram_matrix(monkeypatch):
+    monkeypatch.setattr(row_space, "_LARGEST_GRAM", 0)
+    task = problem(70, 64, seed=1, dtype=torch.float64)
+    ours, theirs = fused_and_autograd(*task, codim.Recipe(epochs=2, batch_size=8), codim.Adversary())
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
 
 
 @pytest.mark.filterwarnings("ignore:the model's gradient is 0")

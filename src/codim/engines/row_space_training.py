@@ -14,8 +14,6 @@ from codim.engines.shallow_update import ArrayLearner
 from codim.engines.update_kernel import logit_gradient
 from codim.models.structure import ShallowWeights
 
-_FEW_INPUTS = 64  # with which a forward pass costs less than following the attack
-
 
 class RowSpaceStep:
     """Gives what `Opponent.perturb` and then `Learner.update` give, up to rounding."""
@@ -36,7 +34,7 @@ class RowSpaceStep:
     def __call__(self, x: Tensor, y: Tensor, noise: Tensor, rate: float, strength: float) -> float:
         weights, clean, labels = self.weights, np.ascontiguousarray(x.numpy()), y.numpy()
         hidden, radii = first_layer(clean, weights.w1), np.array([self.eps * strength])
-        follow = clean.shape[1] > _FEW_INPUTS
+        follow = clean.shape[1] > len(weights.w1)  # with fewer inputs than units, a new forward pass costs less
         points = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, follow)[0][0]
         if not follow:
             np.matmul(points, weights.w1.T, out=hidden)

@@ -9,7 +9,7 @@ from codim.plan.costs import SLOWDOWN_THROUGH_CLEVERHANS, Cost, dense_pass
 # Core-seconds for one point: a fixed part, and a part for each weight.
 _UPDATE_IN_CLOSED_FORM, _UPDATE_BY_AUTOGRAD, _UPDATE_A_WEIGHT = 0.6e-6, 2.2e-6, 5.5e-11
 _STACK_PASS, _STACK_PASS_A_WEIGHT = 0.15e-6, 4.5e-11
-_PASSES_IN_ROW_SPACE = 4  # a whole attack
+_PASSES_IN_ROW_SPACE = 1.5  # a whole attack
 
 
 def training_cost(
