@@ -141,12 +141,13 @@ def test_the_random_start_is_numpys(rows, dtype):
 
 
 @given(
-    sizes=st.tuples(st.integers(1, 80), st.integers(0, 40), st.sampled_from([3, 64, 65, 200])),
+    sizes=st.tuples(st.integers(1, 200), st.integers(0, 200), st.sampled_from([3, 64, 65, 200])),
     density=st.sampled_from([0, 0.1, 0.3, 1]),
     transposed=st.booleans(),
 )
 def test_the_sparse_product_is_the_dense_one(sizes, density, transposed):
     (n, inner, width), rng = sizes, np.random.default_rng(sizes)
     a, b = rng.normal(size=(n, inner)) * (rng.random((n, inner)) < density), rng.normal(size=(inner, width))
-    found = product(np.asfortranarray(a) if transposed else a, b, np.full((n, width), np.nan))
+    given_as = a.T.copy() if transposed else np.pad(a, [(0, 0), (0, -inner % 16)])
+    found = product(given_as, b, np.full((n, width), np.nan), transposed=transposed)
     np.testing.assert_allclose(found, a @ b, atol=1e-12)

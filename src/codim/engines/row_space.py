@@ -111,5 +111,5 @@ def fused_step(opponent: "Opponent", learner: "Learner", batches: "Batches") -> 
     from codim.engines.shallow_update import ArrayLearner, shallow_gradients
 
     if isinstance(learner, ArrayLearner) and learner.gradients is shallow_gradients and learner.columns is None:
-        return RowSpaceStep(learner, opponent.ascent, opponent.eps)
+        return RowSpaceStep(learner, opponent.ascent, opponent.eps, batches)
     return None

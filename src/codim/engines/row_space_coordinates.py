@@ -22,7 +22,8 @@ def live_part(w1: NDArray, b1: NDArray, w2: NDArray, products: NDArray, eps: flo
     for i in range(len(products)):
         for j in range(len(w1)):
             highest[j] = products[i, j] if products[i, j] > highest[j] else highest[j]
-    live, count = np.empty(len(w1), np.uint64), 0
+    live: NDArray = np.empty(len(w1), np.uint64)
+    count = 0
     for j in range(len(w1)):
         square = real(0)
         for axis in range(w1.shape[1] if highest[j] + b1[j] < 0 else 0):

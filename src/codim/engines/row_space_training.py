@@ -13,14 +13,16 @@ from codim.engines.row_space_products import first_layer, product
 from codim.engines.shallow_update import ArrayLearner
 from codim.engines.update_kernel import logit_gradient
 from codim.models.structure import ShallowWeights
+from codim.training.batches import Batches, Shuffled
 
 
 class RowSpaceStep:
     """Gives what `Opponent.perturb` and then `Learner.update` give, up to rounding."""
 
-    def __init__(self, learner: ArrayLearner, ascent: Ascent, eps: float) -> None:
+    def __init__(self, learner: ArrayLearner, ascent: Ascent, eps: float, batches: Batches) -> None:
         self.learner, self.ascent, self.eps = learner, ascent, eps
         self.weights = ShallowWeights(*learner.arrays)
+        self.used = np.flatnonzero(batches.x.numpy().any(0)) if isinstance(batches, Shuffled) else None
 
     def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
         """The very numbers of `cube_noise`, so that a seed means the same run in every engine."""
@@ -33,13 +35,13 @@ class RowSpaceStep:
 
     def __call__(self, x: Tensor, y: Tensor, noise: Tensor, rate: float, strength: float) -> float:
         weights, clean, labels = self.weights, np.ascontiguousarray(x.numpy()), y.numpy()
-        hidden, radii = first_layer(clean, weights.w1), np.array([self.eps * strength])
+        hidden, radii = first_layer(clean, weights.w1, self.used), np.array([self.eps * strength])
         follow = clean.shape[1] > len(weights.w1)  # with fewer inputs than units, a new forward pass costs less
         points = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, follow)[0][0]
         if not follow:
             np.matmul(points, weights.w1.T, out=hidden)
         loss, *later = logit_gradient(hidden, weights.b1, weights.w2, weights.b2, labels)
-        self.learner.descend(weights, [product(hidden.T, points), *later], rate)
+        self.learner.descend(weights, [product(hidden, points, transposed=True), *later], rate)
         return float(loss)
 
 
@@ -47,8 +49,9 @@ class RowSpaceStep:
 def _uniform(state: NDArray, count: int) -> NDArray:
     """Numbers in [−1, 1], two from each word of Doty-Humphrey's generator SFC64, whose `state` moves on."""
     a, b, c, counter = state[0], state[1], state[2], state[3]
-    words, noise = np.empty(512, np.uint64), np.empty(count, np.float32)
-    halves = words.view(np.int32)
+    words: NDArray = np.empty(512, np.uint64)
+    noise: NDArray = np.empty(count, np.float32)
+    halves: NDArray = words.view(np.int32)
     for first in range(0, count, len(halves)):
         part = noise[first : first + len(halves)]
         for i in range((len(part) + 1) // 2):

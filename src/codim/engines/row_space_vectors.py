@@ -1,8 +1,8 @@
 """Short vectors for Numba, which LLVM keeps in whatever registers the processor has.
 
 On rows of a hundred numbers, a loop that LLVM vectorises by itself spends most of its time in its remainder. Vectors
-take + − * / with each other and with numbers, and < or > gives an integer with a bit a lane. No index is checked.
-Numba's cache does not watch this file: after changing what an operation means, touch the files that import it.
+take + − * / with each other and with numbers, and <, > or != gives an integer with a bit a lane. No index is
+checked. Numba's cache does not watch this file: if an operation's meaning changes, touch the files that import it.
 """
 
 import operator
@@ -140,9 +140,8 @@ def _extend(function: Callable[..., Any], build: Callable[..., Any], result: Any
         lower_builtin(function, *kinds)(generate)
 
 
-def _greater(builder: Any, left: Any, right: Any) -> Any:
-    bits = builder.bitcast(builder.fcmp_ordered(">", left, right), ir.IntType(left.type.count))
-    return builder.zext(bits, ir.IntType(64))
+def _bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
 
 
 def larger(lanes: Any, other: Any) -> Any:
@@ -159,7 +158,8 @@ _extend(operator.add, lambda builder, left, right: builder.fadd(left, right, fla
 _extend(operator.sub, lambda builder, left, right: builder.fsub(left, right, flags=_FUSED))
 _extend(operator.mul, lambda builder, left, right: builder.fmul(left, right, flags=_FUSED))
 _extend(operator.truediv, lambda builder, left, right: builder.fdiv(left, right))
-_extend(operator.gt, _greater, types.int64)
-_extend(operator.lt, lambda builder, left, right: _greater(builder, right, left), types.int64)
+_extend(operator.gt, lambda builder, left, right: _bits(builder, builder.fcmp_ordered(">", left, right)), types.int64)
+_extend(operator.lt, lambda builder, left, right: _bits(builder, builder.fcmp_ordered("<", left, right)), types.int64)
+_extend(operator.ne, lambda builder, one, other: _bits(builder, builder.fcmp_unordered("!=", one, other)), types.int64)
 _extend(larger, lambda builder, lanes, other: builder.select(builder.fcmp_ordered(">", lanes, other), lanes, other))
 _extend(capped, lambda builder, lanes, cap: builder.select(builder.fcmp_ordered("<", lanes, cap), lanes, cap))
