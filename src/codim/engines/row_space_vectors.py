@@ -2,7 +2,7 @@
 
 On rows of a hundred numbers, a loop that LLVM vectorises by itself spends most of its time in its remainder. Vectors
 take + − * / with each other and with numbers, and <, > or != gives an integer with a bit a lane. No index is
-checked. Numba's cache does not watch this file: if an operation's meaning changes, touch the files that import it.
+checked.
 """
 
 import operator

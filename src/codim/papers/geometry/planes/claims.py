@@ -84,7 +84,7 @@ CLAIMS = [
     Claim(
         "cover-low-codim", _FIG11, "A denser grid helps particularly at low codimension.", "particularly there",
         "That gain at codimensions 1 and 10, less any gain at the greatest", above(VISIBLE), ("fig11",),
-        _gains_at_low_codimension, "conclusion", "A network that is already robust on the sparsest grid has little to gain.",
+        _gains_at_low_codimension, "conclusion", "A network that is robust on the sparsest grid has little to gain.",
     ),
     Claim(
         "cover-nn-better", _FIG11,
