@@ -74,6 +74,14 @@ def test_the_footnote_names_every_setting_that_differs():
     )
 
 
+def test_the_training_adversary_leaves_the_figures_of_natural_networks_alone():
+    usual, other = (catalogue_of(Config(training=keys)).figures for keys in ({}, {"steps": 7, "adversary": "pgd"}))
+    for name in ("fig9", "fig12", "fig15", "architectures"):
+        assert (other[name].digest, other[name].scale) == (usual[name].digest, "paper")
+    for name in ("fig10", "certified"):
+        assert other[name].scale == "smoke" and "training.steps 7 (30)" in other[name].settings["notes"][-1]
+
+
 def test_keywords_of_networks_reach_the_recipe_and_the_footnote():
     figure = figure_of({"schedule": "linear", "retrainings": 3})
     assert figure.inputs["table0"].inputs["networks"].settings["fit"]["with"]["recipe"]["with"]["schedule"] == "linear"

@@ -18,6 +18,7 @@ ENGINES_OFF = "convolution", "cuda_graph", "stack_update"
 _PASSES_A_WORST_CASE = 900  # for each test point
 _SECONDS_A_CELL, _SECONDS_A_COORDINATE = 2e-7, 4e-9  # of 1-NN's radii, for each test and training point
 _RECIPE = "codim.training.recipe:Recipe"
+_OF_THE_ADVERSARY = {f"training.{key}" for key in ("adversary", "eps", "steps", "step_size", "backend")}
 
 
 class Synthetic:
@@ -212,6 +213,7 @@ class Synthetic:
         datasets = tuple({made.inputs["dataset"].columns["dataset"] or "training" for made in evaluations})
         changes = changed(config, Config(), "retrainings", "codimensions", "training", "evaluation", *datasets)
         changes = {key: both for key, both in changes.items() if key != "planes.covers" or compares_covers}
+        changes = in_effect(changes, evaluations)
         smoke = not all(still_the_papers(key, *both) for key, both in changes.items())
         if {made.columns["codim"] for made in evaluations}.isdisjoint(config.codimensions):  # it has its own
             changes.pop("codimensions", None)
@@ -255,6 +257,13 @@ def _with_method(trainer: Call, method: dict[str, Call | None], recipe_changed: 
         if asked and part not in taken:
             raise UserError(f"{trainer['call']} has no parameter {part}, so it would ignore the {part} asked for")
     return trainer | {"with": {part: value for part, value in method.items() if part in taken} | trainer["with"]}
+
+
+def in_effect(changes: dict[str, tuple[Any, Any]], evaluations: Iterable[Artifact]) -> dict[str, tuple[Any, Any]]:
+    """Without the training adversary's keys, if every network behind the `evaluations` was trained without one."""
+    networks = (each for made in evaluations for each in made.lineage() if each.stage == "train")
+    natural = all(each.columns["adversary"] == "none" for each in networks)
+    return {key: both for key, both in changes.items() if not (natural and key in _OF_THE_ADVERSARY)}
 
 
 def still_the_papers(key: str, ours: Any, theirs: Any) -> bool:

@@ -13,7 +13,7 @@ from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
 from codim.plan.declaration import changed
 from codim.plan.stages import Declaration
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, still_the_papers
+from codim.plan.synthetic import ENGINES_OFF, Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
 WEIGHT_DECAY = 0.01  # over SGD's schedule, this shrinks an untrained weight sixfold
@@ -82,9 +82,10 @@ def _architectures(config: Config) -> Declaration:
     settings = list(dict.fromkeys(setting for each in asked for setting in settings_of(each, config)))
     caption = "Does codimension's cost on Circles survive a change of the network's depth, width or activation?"
     sections = "retrainings", "codimensions", "circles", "training", "evaluation.budgets", "architectures"
-    changes_made = changed(config, Config(), *sections)
+    figure = compared(config, asked[0], settings, caption)
+    changes_made = in_effect(changed(config, Config(), *sections), figure.evaluations)
     judged = all(still_the_papers(key, *both) for key, both in changes_made.items())
-    return replace(compared(config, asked[0], settings, caption), scale="paper" if judged else "smoke")
+    return replace(figure, scale="paper" if judged else "smoke")
 
 
 def _controls(study: Synthetic) -> Declaration:
