@@ -74,6 +74,7 @@ def published(project, figure, query):
 def test_the_network_on_its_examples_gives_the_figures_number(built, figure, columns, attack, eps, rows):
     run = codim.load(figure, folder=built.folder, **columns)
     own = published(built, figure, " and ".join(f"{key} == {value!r}" for key, value in columns.items()))
+    own = own.dropna(subset="seed")  # 1-NN's rows under its own attack belong to no network
     assert run.table["accuracy"].tolist() == pytest.approx(own["accuracy"].tolist())
     curve = own.query(f"classifier == 'network' and {rows}").set_index("epsilon")["accuracy"]
     assert (accuracy(run, run.x), accuracy(run, run.examples(attack, eps))) == pytest.approx((curve[0], curve[eps]))
