@@ -1,4 +1,4 @@
-# The run behind docs/results.md. It is the default run, with every claim at the scale that it speaks of.
+# The default run, with every claim at the scale that it speaks of. `make docs` writes docs/results.md from it.
 run: reference
 
 mnist:

@@ -13,7 +13,7 @@ after the target. A dotted name below, such as `training.epochs`, is the key `ep
 unknown key or an impossible value stops the run before any job starts.
 
 The other files here set [the scale of a run](../docs/workflow.md#scales), as in `--configfile config/smoke.yaml`.
-`smoke.yaml` is tiny, `reference.yaml` is the run behind the published verdicts, and `full.yaml` has the papers'
+`smoke.yaml` is tiny, `reference.yaml` is large enough to test every claim, and `full.yaml` has the papers'
 recipes. [docs/figures.md](../docs/figures.md#terms) defines the terms that the table uses.
 
 `make docs` generates this page from `src/codim/config/`.

@@ -39,6 +39,7 @@ def write(configfiles: Sequence[str] = (), overrides: Sequence[str] = ()) -> str
         raise UserError("\n".join(["docs/results.md stays as it is, because", *faults, advice]))
     values = overview(folder, list(catalogue.selected)) | {
         "command": command,
+        "overridden": bool(configfiles or overrides),
         "record": recorded_in(folder / "claims.pdf"),  # its digest covers every figure's, so its commit makes them all
         "figures": {name: {"title": title(name), "caption": made.caption} for name, made in figures.items()},
     }

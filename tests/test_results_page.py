@@ -64,6 +64,7 @@ def test_the_page_is_of_the_run_and_names_it(checkout):
     page, gallery = (Path(f"docs/{name}.md").read_text(encoding="utf-8") for name in ("results", "gallery"))
     assert page.index("falls from 87% to 43%") < page.index("](gallery/fig10.png)") < page.index("\n|")
     assert "snakemake --configfile config/reference.yaml --config 'figures=[fig1,fig10]' --cores all" in page
+    assert "replace some of that file's settings" in page and "](#what-stays-untested)" in page
     assert "on Abacus 3000, with torch 1.0, by codim 9.9 at commit `abc123`" in page
     assert "- The mean distance to an error is 0.18." in page.partition("What stays untested")[2]
     assert re.findall(r"\]\(gallery/(\w+)\.png", gallery) == ["fig1", "fig10", "claims", "checks"]

@@ -90,8 +90,22 @@ def test_an_untested_claim_is_not_asserted(tmp_path):
     assert "does not test whether ordinarily trained networks on Circles" in said["findings"][0].text
     assert "10,000,000" not in prose(said)
     reasons = " ".join(said["untested"])
-    assert "the run is below its scale" in reasons and "it needs fig15 and fig9" in reasons
+    assert "takes: the paper's amounts of training and testing." in reasons and "takes: fig15 and fig9." in reasons
     assert sum(map(sum, said["counts"].values())) == sum(claim.aspect != "check" for claim in CLAIMS)
+
+
+def test_a_run_with_one_robust_network_and_short_low_dimensions_says_what_it_lacks(tmp_path):
+    tables = tables_where(True)
+    relu = tables["spheres_relu"]
+    short = relu.assign(training_points=relu["training_points"].mask(relu["dimension"] < 100, 500_000))
+    alone = {name: tables[name][~(tables[name]["seed"] > 0)] for name in ("fig13", "fig17")}
+    said = write_run(tmp_path, tables | alone | {"spheres_relu": short})
+    keys = [re.search(r"config key ([\w.]+)", reason)[1] for reason in said["untested"]]
+    assert keys == [*["mnist.retrainings"] * 6, "spheres.long_dimensions"]
+    notes = {row["claim"]: row["note"] for group in said["groups"] for row in group["rows"]}
+    assert "over one network's test images" in notes["Under BIM, 1-NN is far more accurate than the natural network."]
+    assert "Scale: paper" not in notes["Below 100 dimensions the attack fails."]
+    assert all(claim.takes for claim in CLAIMS if claim.enough)
 
 
 def test_a_run_without_claims_and_one_that_diverged(tmp_path):

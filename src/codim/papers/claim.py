@@ -31,8 +31,8 @@ class Claim:
     `aspect` is `number` for a result as the paper measured it, and `conclusion` for what the paper infers,
     put to a sound test. A `check` is a question of our own, which gets an answer and no verdict on the papers.
     `needs` is the least scale of run that the claim speaks of. `enough` takes the same tables as `measure`, and says
-    whether they hold what a verdict takes. `caveat` says what we could not know or match, and `basis` adds to it, from
-    those tables, what the intervals are over. A claim that is not about `trained` networks is the same on every
+    whether they hold what a verdict `takes`. `caveat` says what we could not know or match, and `basis` adds to it,
+    from those tables, what the intervals are over. A claim that is not about `trained` networks is the same on every
     processor, and so is never close.
     """
 
@@ -50,6 +50,7 @@ class Claim:
     enough: Callable[..., bool] | None = None
     trained: bool = True
     basis: Callable[..., str] | None = None
+    takes: str = ""
 
     @property
     def criterion(self) -> str:

@@ -18,7 +18,7 @@ INTRODUCTION = (
     "left over is the codimension. An attack moves a test point by at most a budget ε to make a classifier err, and "
     "robust accuracy is the share of test points that no such move can turn into an error. Where we give a robust "
     "accuracy below, it is computed exactly, so no stronger attack can lower it. For networks it is a mean over "
-    "retrainings, which start from different random weights.",
+    "retrainings, which start from different random weights, without any whose training failed.",
     "The first paper, Khoury and Hadfield-Menell's “On the Geometry of Adversarial Examples” (arXiv 1811.00525), "
     "argues that a high codimension makes networks easy to attack. Its datasets are Circles (two concentric circles) "
     "and Planes (two parallel squares), whose classes are 2 apart, so that the best classifier is robust up to "
@@ -137,7 +137,7 @@ TOPICS: list[tuple[str, list[Statement]]] = [
             "1-NN loses robustness if the two planes' training points are not aligned",
         ),
     ]),
-    ("The paper trains against the library cleverhans, whose attack takes ever shorter steps as a network grows "
+    ("The first paper trains against the library cleverhans, whose attack takes ever shorter steps as a network grows "
      "confident. As a check of our own, we also train against an attack that always takes its whole step.", [
         Statement(
             "planes-sound-adversary", "codimension costs robustness on Planes when the training attack never stalls",

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from codim.papers.claim import ANSWERS, CLOSE, VERDICTS, Claim
+from codim.papers.claim import ANSWERS, CLOSE, SCALES, VERDICTS, Claim
 from codim.papers.findings import INTRODUCTION, findings
 from codim.papers.statements import Row, listed
 from codim.papers.verdicts import CLAIMS, EXPERIMENTS
@@ -24,7 +24,8 @@ _METHOD = (
     "does, and is otherwise open. A value without an interval is the same in every retraining, or was measured once.",
     "The criteria are our reading of the papers' words, and the intervals are not corrected for multiple comparisons. "
     "A verdict speaks of our settings, and the note under a claim says what the papers leave unknown.",
-    CLOSE,
+    f"{CLOSE} An interval over one network's test points does not show how far another network may differ, so such a "
+    "verdict can change without being marked.",
     "FGSM, BIM and PGD are attacks that follow the loss's gradient: in one step, in many, and in many from a random "
     "start. A claim's scale is “paper” if the run has the paper's amounts of training and testing, “shortened” if it "
     "has less, and “smoke” if it is too small or too different for any verdict.",
@@ -34,7 +35,7 @@ _MEANINGS = (
     "Some part holds, and some part fails.",
     "No part fails, and some part is open.",
     "Some part fails, and none holds.",
-    "The run is below the scale that the claim speaks of, or left out its figures. Its numbers decide nothing.",
+    "The run has too little training or too few networks for it, or left out its figures. Its numbers decide nothing.",
 )
 _ASPECTS = {"number": "A reported result", "conclusion": "A conclusion, put to a sound test"}
 _CHECKS = "Our own checks"
@@ -58,7 +59,11 @@ def overview(folder: Path, figures: Sequence[str]) -> dict[str, Any]:
         "verdicts": VERDICTS,
         "meanings": list(zip(VERDICTS, ANSWERS, _MEANINGS, strict=True)),
         "method": _METHOD,
-        "untested": [_why_untested(claim, rows) for claim in CLAIMS if verdicts[claim.id] == "untested"],
+        "untested": [
+            f"{claim.claim} ({claim.source or 'Our own check'}.) {_why_untested(claim, rows.get(claim.id))}"
+            for claim in CLAIMS
+            if verdicts[claim.id] == "untested"
+        ],
         "groups": [
             {"title": name, "own": name == _CHECKS, "rows": [_shown(claim, rows[claim.id]) for claim in judged]}
             for name, claims in groups.items()
@@ -81,20 +86,29 @@ def _totals(claims: Counter[str], answers: Counter[str], close: int) -> str:
     )
 
 
-def _why_untested(claim: Claim, rows: dict[str, Row]) -> str:
-    reason = "the run is below its scale" if claim.id in rows else f"it needs {listed(claim.tables)}"
-    return f"{claim.claim} ({claim.source or 'Our own check'}: {reason}.)"
+def _why_untested(claim: Claim, row: Row | None) -> str:
+    if row is None:
+        lacking = listed(claim.tables)
+    elif row["scale"] == "smoke":
+        lacking = "the paper's settings, and more than a token amount of training and testing"
+    elif SCALES.index(row["scale"]) < SCALES.index(claim.needs):
+        lacking = "the paper's amounts of training and testing"
+    else:
+        lacking = claim.takes
+    return f"This run lacks what a verdict takes: {lacking}."
 
 
 def _shown(claim: Claim, row: Row) -> dict[str, Any]:
     notes = [f"{_ASPECTS[claim.aspect]} ({claim.source}). Reported: {claim.paper}."] if claim.source else []
+    notes += [row["caveat"]] if isinstance(row["caveat"], str) else []  # an empty one is read as NaN
+    notes += [_why_untested(claim, row) if row["verdict"] == "untested" else f"Scale: {row['scale']}."]
     parts = str(row["parts"]).removeprefix("'")  # the CSV guards a leading minus sign from spreadsheets
     return {
         "verdict": row["verdict"],
         "label": row.get("answer", row["verdict"]),
         "close": row["close"],
         "claim": claim.claim,
-        "note": " ".join(filter(None, [*notes, claim.caveat, f"Scale: {row['scale']}."])),
+        "note": " ".join(notes),
         "figures": claim.tables,
         "criterion": row["criterion"],
         "parts": re.sub(r"nan( \[nan, nan])?(?= open|;|$)", "not measured", parts).split("; "),

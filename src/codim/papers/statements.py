@@ -16,6 +16,9 @@ _PART_NAMES = {
     r"^optimizer sgd": "SGD",
     r"^(.+ layers?), (\d+) units, (\w+)": r"\1 of \2 \3 units",
     r"^(\w+) (\d+) (\w+) (inner|outer)": r"the \1 network of \2 units (\3, \4 sphere)",
+    r"\brelu\b": "ReLU",
+    r"\(online,": "(fresh points,",
+    r"\(fixed_set,": "(a fixed set of points,",
 }
 
 

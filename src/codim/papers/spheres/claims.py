@@ -46,6 +46,8 @@ CLAIMS = [
         "spheres-low-dimensions", _SOURCE, "Below 100 dimensions the attack fails.",
         "fails", "Share of starts that reach an error", below(0.05), _RELU,
         measure.success_in_low_dimensions, caveat=_ONE_RUN, enough=measure.trained_long_in_low_dimensions,
+        takes="a network below 100 dimensions with the paper's amount of training (the config key "
+        "spheres.long_dimensions)",
     ),
     _trained(
         "spheres-slices-round", _SOURCE, "In random planes the decision boundary is nearly a circle.",

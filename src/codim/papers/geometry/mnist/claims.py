@@ -12,6 +12,7 @@ from codim.papers.quantities import select
 _FIG13, _FIG17 = "Section 8.4, Figure 13", "Appendix C.2, Figure 17"
 _WEIGHTS = "The paper attacked Madry et al.'s published weights; ours are trained anew."
 _PAST_BUDGET = f"{_WEIGHTS} Past the training budget, retrainings differ widely, so a verdict takes three."
+_SEVERAL = "three robust networks (the config key mnist.retrainings)"
 _WALK = "The paper gives neither k, the steps nor the budget of this attack."
 
 
@@ -71,7 +72,7 @@ _LEAD = "1-NN's accuracy less the network's"
 def _under(attack: str, source: str, table: str, left: float, band: tuple[float, float]) -> list[Claim]:
     """The paper says the same of BIM and of FGSM, but for what is `left` of the robust network at ε = 0.5."""
     name, robust = attack.upper(), {"model": "robust", "attack": attack}
-    past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, enough=_several_networks)
+    past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, enough=_several_networks, takes=_SEVERAL)
     return [
         Claim(
             f"mnist-natural-{attack}", source, f"Under {name}, 1-NN is far more accurate than the natural network.",
