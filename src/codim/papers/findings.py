@@ -180,7 +180,8 @@ TOPICS: list[tuple[str, list[Statement]]] = [
         ),
     ]),
     (f"That paper trains a ReLU network to tell two concentric spheres apart in {PAPER_DIMENSION} dimensions, and "
-     "attacks it without leaving the spheres.", [
+     "attacks it without leaving the spheres. The summary gives no initial weights, and the error rate depends on "
+     "them.", [
         Statement(
             "spheres-relu-no-errors", "the second paper's network almost never errs on fresh points",
             "the second paper's network errs on fresh points more often than that paper reports",
