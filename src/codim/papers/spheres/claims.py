@@ -9,7 +9,10 @@ from codim.papers.spheres.quantities import final
 _SOURCE = "Adversarial Spheres, second-hand from a summary"
 _ONE_RUN = "One training run, whose batch size and learning rate the summary does not give."
 _START = f"{_ONE_RUN} Nor does it give the initial weights: on short runs, larger ones than ours erred far less."
-_PASSES = "The summary does not say how many passes were made over that set."
+_PASSES = (
+    "The summary does not say how many passes were made over that set, and the result depends on it. "
+    "We judge the last snapshot, and the figure shows the earlier ones."
+)
 _RELU, _SLICES, _QUADRATIC = ("spheres_relu",), ("spheres_slices",), ("spheres_quadratic",)
 _BOUND, _MNIST = ("spheres_bound",), ("spheres_mnist",)
 _trained = partial(Claim, needs="paper")  # about a network that saw 50 million points
@@ -78,7 +81,8 @@ CLAIMS = [
     _trained(
         "spheres-quadratic-attack", _SOURCE, "The attack finds errors of that network.",
         "found", "Share of starts that reach an error", above(0.9), _QUADRATIC,
-        partial(_on_fixed_set, quantity=measure.attack_success), caveat=_PASSES,
+        partial(_on_fixed_set, quantity=measure.attack_success),
+        caveat=f"{_PASSES} A start on a sphere that has no error at all counts as a failure.",
     ),
     _trained(
         "spheres-accurate-yet-wrong", _SOURCE, "A network can be all but perfect with most αᵢ out of range.",
