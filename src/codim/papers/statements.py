@@ -86,4 +86,6 @@ def percent(share: float) -> str:
 def change(first: float, last: float) -> str:
     """Such as "falls from 99% to 50%"."""
     start, end = percent(first), percent(last)
-    return f"stays at {start}" if start == end else f"{'falls' if last < first else 'rises'} from {start} to {end}"
+    if start == end:  # it may differ in between
+        return f"is {start} in both cases"
+    return f"{'falls' if last < first else 'rises'} from {start} to {end}"

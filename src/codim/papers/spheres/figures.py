@@ -189,7 +189,8 @@ def declare(config: Config) -> dict[str, Declaration]:
             [study.errors(trained) for trained in (study.relu, *study.other_widths, *study.quadratics)],
             f"Quadratic networks' rates are exact. ReLU networks' are counted on up to "
             f"{spheres.other_test_points:,} points ({spheres.test_points:,} for the final 2 × "
-            f"{spheres.hidden_units}). Bars are 95% intervals. {attacking}",
+            f"{spheres.hidden_units}). Bars are 95% intervals. {attacking} "
+            "A point may therefore lie above the bound.",
             call(f"{references}:cap_bound", dimension=spheres.dimension),
         ),
         "spheres_mnist": Declaration(
