@@ -143,7 +143,7 @@ def test_a_change_agrees_with_its_numbers(first, last):
     start, end = (float(percent(share)[:-1]) for share in (first, last))
     assert start == pytest.approx(100 * first, abs=0.501)
     assert (start == 0, start == 100) == (first == 0, first == 1)
-    assert change(first, last).split()[0] == ("stays" if start == end else "falls" if end < start else "rises")
+    assert change(first, last).split()[0] == ("is" if start == end else "falls" if end < start else "rises")
 
 
 def test_the_report_opens_with_prose_and_marks_close_verdicts(runs):
