@@ -23,7 +23,7 @@ def product(a: NDArray, b: NDArray, out: NDArray | None = None, *, transposed: b
 def first_layer(x: NDArray, w1: NDArray, used: NDArray | None = None) -> NDArray:
     """x·w1ᵀ, quickest where most columns of `x` are zero. Pass the others as `used`, if they are known."""
     if x.shape[1] > 32 and _SPARSE * len(used := _used_columns(x) if used is None else used) < x.shape[1]:
-        x, w1 = x.take(used, axis=1), w1.take(used, axis=1)
+        x, w1 = x.take(used, axis=1), w1.take(used, axis=1)  # type: ignore[arg-type]
     return x @ w1.T
 
 
