@@ -1,8 +1,17 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON := python$(VERSION)
 CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PIP := $(BIN)/python -m pip install --constraint constraints.txt
+UV := .venv/uv/bin/uv
+CHECK_VERSION := -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION)."))' 2>/dev/null
+
+# uv is faster, but it does not read pip's settings, such as a site's mirror.
+INSTALLER := pip
+# Compiling every module would double the install's time. Python compiles the few that it imports, unless it may not.
+INSTALL_pip := $(BIN)/python -m pip install $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
+INSTALL_uv := $(UV) pip install --python $(BIN)/python $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
+INSTALL := $(or $(INSTALL_$(INSTALLER)),$(error INSTALLER must be pip or uv)) --constraint constraints.txt
 
 # `make TORCH=cpu` installs PyTorch without CUDA. The environment remembers the choice.
 HELD := $(shell cat .venv/torch 2>/dev/null)
@@ -25,24 +34,44 @@ figure: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("The pinned packages need Python 3.11 to 3.14. Name one, as in: make PYTHON=python3.13")'
-	@echo 'Installing into .venv. The first install downloads about $(DOWNLOAD_$(TORCH)).'
+# In this folder, pyenv would refuse to run any Python until it has the one in .python-version.
+$(UV):
+	cd / && python3 -m venv "$(CURDIR)/.venv/uv"
+	$(@D)/python -m pip install --constraint constraints.txt uv
+
+ifeq ($(shell $(PYTHON) $(CHECK_VERSION) && echo found),found)
+$(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(PIP) pip
+else ifeq ($(origin PYTHON),command line)
+$(error $(PYTHON) is not Python $(VERSION). Run make without PYTHON, and it will find or download one)
+else
+$(BIN)/python: | $(UV)
+	@echo 'codim needs Python $(VERSION), and no $(PYTHON) is on the PATH. Getting one with uv.'
+	$(UV) venv --allow-existing --python $(VERSION) .venv
+	$@ -m ensurepip
+endif
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python $(if $(filter uv,$(INSTALLER)),$(UV))
+	@$(BIN)/python $(CHECK_VERSION) || { echo '.venv does not have Python $(VERSION). Delete it, and run make again.' >&2; exit 1; }
+	@echo 'Installing into .venv. The first install downloads about $(DOWNLOAD_$(TORCH)).'
+	$(INSTALL) pip
 ifeq ($(TORCH),cpu)
-	$(PIP) --no-deps --index-url $(CPU_INDEX) torch
+	$(INSTALL) --no-deps --index-url $(CPU_INDEX) torch
 	@echo cpu > .venv/torch
 endif
-	$(PIP) --build-constraint constraints.txt --editable '.[dev,slurm,cluster]'
+	$(INSTALL) --build-constraint constraints.txt --editable '.[dev,slurm,cluster]'
 	@echo $(TORCH) > .venv/torch
 	touch $@
 
-# Keeps each pin that still fits pyproject.toml, unless UPGRADE names its package. Needs uv.
-pins:
-	uv pip compile pyproject.toml --extra dev --extra slurm --extra cluster --group build \
-		--universal --python-version 3.11 $(addprefix --upgrade-package ,$(UPGRADE)) \
+# Keeps each pin that still fits pyproject.toml, unless UPGRADE names its package, or is `all`.
+pins: $(UV)
+	$(UV) pip compile pyproject.toml --extra dev --extra slurm --extra cluster --group build \
+		--universal --python-version $(VERSION) --prerelease disallow \
+		$(if $(filter all,$(UPGRADE)),--upgrade,$(addprefix --upgrade-package ,$(UPGRADE))) \
 		--quiet --no-annotate --custom-compile-command 'make pins' --output-file constraints.txt
+	@$(MAKE) --no-print-directory install
+	$(BIN)/python tools/pins.py
+	touch $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup

@@ -79,7 +79,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     print("| Model | Norm | Median distance | ART's | Queries a row | ART's | Seconds | Ratio |\n" + "|---" * 8 + "|")
     cancer, digits = load_breast_cancer(return_X_y=True), load_digits(return_X_y=True)
-    compare("Logistic regression", LogisticRegression(C=100, max_iter=1000), cancer, rows)
+    compare("Logistic regression", LogisticRegression(alpha=0.01, max_iter=1000), cancer, rows)
     compare("Gradient boosting", GradientBoostingClassifier(random_state=0), cancer, rows)
     compare("Random forest", RandomForestClassifier(30, random_state=0), digits, rows)
     compare("RBF SVM", SVC(), cancer, rows)

@@ -1,93 +1,74 @@
-"""What `make` installs: the pins, and the two builds of PyTorch."""
+"""What `make` installs: the pins, and the Python that it puts them on."""
 
 import os
 import re
 import shutil
 import subprocess
-import tomllib
-from importlib.metadata import distributions
+import sys
+import sysconfig
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pins import CONSTRAINTS, PROJECT, holders, needs, pins
 from project import ROOT
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-LINES = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
-PINS = {
-    pin.name: next(iter(pin.specifier)).version
-    for pin in map(Requirement, LINES)
-    if not pin.marker or pin.marker.evaluate()
-}
+VERSION = (ROOT / ".python-version").read_text().strip()
 
 
-def needs(name, extra):
-    """codim's come from pyproject.toml, which may be newer than the installed copy."""
-    if name == "codim":
-        texts = PROJECT["project"]["optional-dependencies"][extra] if extra else PROJECT["project"]["dependencies"]
-    else:
-        texts = [text for installed in distributions(name=name) for text in installed.requires or ()]
-    return [each for each in map(Requirement, texts) if not each.marker or each.marker.evaluate({"extra": extra})]
+def test_each_pin_is_a_name_and_one_final_release():
+    lines = [line for line in CONSTRAINTS.read_text().splitlines() if not line.startswith("#")]
+    assert lines
+    assert [line for line in lines if not re.fullmatch(r"[a-z0-9-]+==[\w.]+( ; [^/@#]+)?(  # held: .+)?", line)] == []
+    assert [name for name, version in pins().items() if Version(version).is_prerelease] == []
 
 
-def test_each_pin_is_a_name_and_one_version():
-    assert LINES
-    assert [line for line in LINES if not re.fullmatch(r"[a-z0-9-]+==[\w.]+( ; [^/@]+)?", line)] == []
+def test_every_package_that_make_installs_has_a_pin_that_is_accepted():
+    wanted, pinned = [each for _, each in needs() if each.name != "codim"], pins()
+    assert {"llvmlite", "onnx-ir", "execnet"} <= {each.name for each in wanted}  # which only other packages ask for
+    assert {each.name for each in wanted} - pinned.keys() == set(), "run `make pins`"
+    assert [each for each in wanted if pinned[each.name] not in each.specifier] == []
 
 
-def test_every_package_that_make_installs_has_a_pin():
-    (wanted,) = re.findall(r"--editable '\.(\[.*\])'", (ROOT / "Makefile").read_text())
-    building = [*PROJECT["build-system"]["requires"], *PROJECT["dependency-groups"]["build"]]
-    pending, seen = [Requirement(text) for text in (f"codim{wanted}", *building)], set()
-    while pending:
-        each = pending.pop()
-        new = {(canonicalize_name(each.name), extra) for extra in ("", *each.extras)} - seen
-        seen |= new
-        pending += [needed for name, extra in new for needed in needs(name, extra)]
-    names = {name for name, _ in seen} - {"codim"}
-    assert {"llvmlite", "onnx-ir", "execnet"} <= names  # which only other packages ask for
-    assert names - PINS.keys() == set(), "run `make pins`"
+def test_only_a_package_that_refuses_the_latest_release_holds_a_pin():
+    known = [("a", Requirement("x<2")), ("b", Requirement("x>=1")), ("c", Requirement("y<2"))]
+    assert holders("x", "2.0", known) == ["a needs x<2"]
 
 
-@pytest.mark.parametrize("extra", ["", "sklearn", "trees", "onnx", "dev", "slurm", "cluster"])
-def test_the_pins_are_versions_that_codim_accepts(extra):
-    libraries = [each for each in needs("codim", extra) if each.name != "codim"]
-    assert libraries
-    assert [each for each in libraries if PINS[canonicalize_name(each.name)] not in each.specifier] == []
+def test_every_file_asks_for_the_same_python():
+    accepted = SpecifierSet(PROJECT["project"]["requires-python"])
+    assert list(accepted.filter(f"3.{minor}.1" for minor in range(9, 30))) == [f"{VERSION}.1"]
+    assert f"python={VERSION}" in yaml.safe_load((ROOT / "workflow/envs/codim.yaml").read_text())["dependencies"]
 
 
 @pytest.fixture
 def make(tmp_path):
-    """Runs `make install` with a stand-in for Python, which prints what it is asked to do."""
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+    """Runs `make` in a folder with the project's build files. On its PATH, `python3` is of no use."""
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", ".python-version"):
         shutil.copy(ROOT / name, tmp_path)
-    python = tmp_path / ".venv/bin/python"
-    python.parent.mkdir(parents=True)
-    python.write_text('#!/bin/sh\necho "python $*"\ncase "$*" in *--editable*) exit ${STATUS:-0};; esac\n')
-    python.chmod(0o755)
+    (programs := tmp_path / "programs").mkdir()
+    (programs / "python3").symlink_to(shutil.which("false"))
+    (programs / f"python{VERSION}").symlink_to(os.path.realpath(sys.executable))
 
     def run(*arguments):
-        command = ["make", "--silent", "install", f"PYTHON={python}", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, capture_output=True, text=True)
-        return done.stdout + done.stderr
+        environment = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.run(["make", *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     return run
 
 
-def test_make_gives_the_size_first_and_uses_only_the_default_index(make):
-    before, *installs = make().split("python -m pip install")
-    (size,) = re.findall(r"downloads about ([\d.]+ GB)", before)
-    assert size in (ROOT / "docs/install.md").read_text()
-    assert installs
-    assert all("--constraint constraints.txt" in each and not re.search("--quiet|index", each) for each in installs)
-    assert "delete .venv" in make("TORCH=cpu")
+@pytest.mark.slow
+def test_make_takes_the_right_python_from_the_path(make, tmp_path):
+    assert make(".venv/bin/python").returncode == 0
+    assert (tmp_path / f".venv/lib/python{sysconfig.get_python_version()}/site-packages/pip").exists()
 
 
-def test_the_cpu_route_takes_only_torch_from_its_index_and_is_remembered(make):
-    assert "Error 1" in make("STATUS=1")  # as when a user interrupts the large download
-    for printed in make("TORCH=cpu"), make("--always-make"):
-        *_, torch, rest = printed.splitlines()
-        assert re.search(r"--no-deps --index-url \S+/cpu torch$", torch)
-        assert "--editable" in rest and "index" not in rest
-    assert "delete .venv" in make("TORCH=cuda")
-    assert "must be cuda or cpu" in make("TORCH=gpu")
+def test_another_python_is_refused_before_anything_is_installed(make, tmp_path):
+    assert f"python3 is not Python {VERSION}" in make("PYTHON=python3").stderr
+    assert not (tmp_path / ".venv").exists()
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/python").symlink_to(tmp_path / "programs/python3")
+    assert "Delete it" in make().stderr
+    assert [path.name for path in (tmp_path / ".venv").iterdir()] == ["bin"]

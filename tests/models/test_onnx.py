@@ -7,11 +7,11 @@ import onnx
 import pandas as pd
 import pytest
 import torch
+from converted import classifier, column, model_of, node
 from onnx import TensorProto, helper, numpy_helper
-from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -98,7 +98,7 @@ def test_one_column_is_read_by_what_it_does(tmp_path, last):
 )
 def test_scikit_learns_files_keep_their_class_names(tmp_path, estimator, zipmap):
     estimator.set_params(random_state=0).fit(X, NAMES)
-    model = codim.load_model(saved(to_onnx(estimator, X[:1], options={"zipmap": zipmap}), tmp_path))
+    model = codim.load_model(saved(classifier(estimator, zipmap), tmp_path))
     np.testing.assert_array_equal(codim.predict(model, X), estimator.predict(X))
     ready = suited(model, X, ["cow", "ant"])
     np.testing.assert_array_equal(ready.names_of(ready.classifier.predict(X)), estimator.predict(X))
@@ -113,7 +113,16 @@ def test_an_input_for_each_column_is_matched_by_name(tmp_path):
     frame = pd.DataFrame({"age": x[:, 3], "size (cm)": x[:, 2], "kind": np.where(x[:, 0], "a", "b")})
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]), (StandardScaler(), ["size (cm)", "age"]))
     pipeline = make_pipeline(encoder, LogisticRegression()).fit(frame, NAMES)
-    model = codim.from_onnx(saved(to_onnx(pipeline, frame.astype({"kind": object})[:1]), tmp_path))
+    scaler = encoder.named_transformers_["standardscaler"]
+    inputs = [column("age"), column("size__cm_"), column("kind", TensorProto.STRING)]  # as converters spell names
+    front = [
+        node("OneHotEncoder", "kind", "marks", cats_strings=["a", "b"]),
+        node("Reshape", "marks pairs", "kinds"),
+        node("Concat", "size__cm_ age", "numbers", axis=1),
+        node("Scaler", "numbers", "scaled", offset=scaler.mean_.tolist(), scale=(1 / scaler.scale_).tolist()),
+        node("Concat", "kinds scaled", "X", axis=1),
+    ]
+    model = codim.from_onnx(saved(classifier(pipeline[-1], inputs=inputs, front=front, pairs=[-1, 2]), tmp_path))
     ready = suited(model, x, ["ant", "bee", "cow"], columns)
     np.testing.assert_array_equal(ready.classifier.predict(x), pipeline.predict(frame))
     with pytest.raises(UserError, match="needs the columns 'age'"):
@@ -121,8 +130,9 @@ def test_an_input_for_each_column_is_matched_by_name(tmp_path):
 
 
 def test_a_regressor_is_refused(tmp_path):
+    regressor = node("LinearRegressor", "X", "variable", coefficients=[1.0, 0.0, 0.0, 0.0], intercepts=[0.0])
     with pytest.raises(UserError, match="no classifier"):
-        codim.from_onnx(saved(to_onnx(LinearRegression().fit(X, X[:, 0]), X[:1]), tmp_path))
+        codim.from_onnx(saved(model_of([regressor], [column("X", width=4)], [column("variable")]), tmp_path))
 
 
 def test_an_embedding_is_not_taken_for_the_scores(tmp_path):

@@ -1,7 +1,6 @@
 """How jobs run under `snakemake --sdm conda`: with the pinned libraries, and with the codim that planned them."""
 
 import shlex
-import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -19,15 +18,14 @@ _EXTRAS = "sklearn", "trees", "onnx"  # for the models of a study
 
 
 def environment_file(folder: Path = Path(".snakemake/envs")) -> str:
-    """workflow/envs/codim.yaml, with this Python's version, and with codim's libraries in place of the checkout.
+    """workflow/envs/codim.yaml, with codim's libraries in place of the checkout.
 
     Snakemake copies the file before conda reads it, so it can hold no relative path. It builds a new environment only
     when the file's text changes, so the text holds the checksum of the pins.
     """
     pins = project_root() / "constraints.txt"
     environment = yaml.safe_load((_ENVS / "codim.yaml").read_text(encoding="utf-8"))
-    python = f"python={sys.version_info.major}.{sys.version_info.minor}"
-    environment["dependencies"] = [python, "pip", {"pip": [f"--constraint {pins.as_uri()}", *_libraries()]}]
+    environment["dependencies"][-1] = {"pip": [f"--constraint {pins.as_uri()}", *_libraries()]}
     text = f"# pins: {sha256_of(pins)}\n{yaml.safe_dump(environment)}"
     path = folder.absolute() / f"codim-{digest_of(text)}.yaml"
     with FileLock(path.with_suffix(".lock")):  # two runs may start at once
