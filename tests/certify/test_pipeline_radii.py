@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy.optimize import linprog
-from sklearn import ensemble, linear_model, preprocessing, svm
+from sklearn import ensemble, linear_model, preprocessing, svm, tree
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -24,6 +24,7 @@ from codim.models.estimators import Estimator
 
 NUMBERS, TOWNS = ["age", "net pay"], ["York", "Bath", "Ely", "Hull"]
 SMALL = {"n_estimators": 5, "max_depth": 3, "random_state": 0, "n_jobs": 1}
+FROM_DTYPE = {"categorical_features": "from_dtype"}
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +50,12 @@ PIPELINES = {
     "XGBoost's categories": lambda: xgboost.XGBClassifier(enable_categorical=True, max_cat_to_onehot=1, **SMALL),
     "LightGBM's categories": lambda: lightgbm.LGBMClassifier(verbose=-1, min_data_per_group=5, **SMALL),
     "histograms' categories": lambda: ensemble.HistGradientBoostingClassifier(max_iter=5),
+    "a tree's categories": lambda: tree.DecisionTreeClassifier(max_depth=5, random_state=0, **FROM_DTYPE),
+    "a forest's categories": lambda: ensemble.RandomForestClassifier(**SMALL, **FROM_DTYPE),
 }
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names, but RandomForest")  # said by its own `fit`
 @pytest.mark.parametrize("name", PIPELINES)
 def test_trees_stay_exact_with_fixed_categories_in_a_table_and_in_standardized_units(name, people):
     x, y = people

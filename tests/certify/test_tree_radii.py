@@ -27,7 +27,8 @@ MODELS = {
     "histograms": lambda: ensemble.HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=3, learning_rate=0.5),
     "XGBoost": lambda: xgboost.XGBClassifier(n_jobs=1, **SMALL),
     "XGBoost's dart": lambda: xgboost.XGBClassifier(n_jobs=1, booster="dart", rate_drop=0.5, **SMALL),
-    "XGBoost's forest": lambda: xgboost.XGBRFClassifier(n_jobs=1, **SMALL),
+    "XGBoost with dropout": lambda: xgboost.XGBClassifier(n_jobs=1, rate_drop=0.5, normalize_type="forest", **SMALL),
+    "XGBoost's forest": lambda: xgboost.XGBClassifier(n_jobs=1, num_parallel_tree=3, subsample=0.7, **SMALL),
     "scaled XGBoost": lambda: make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_jobs=1, **SMALL)),
     "LightGBM": lambda: lightgbm.LGBMClassifier(**LIGHT),
     "LightGBM's forest": lambda: lightgbm.LGBMClassifier(boosting_type="rf", subsample=0.7, subsample_freq=1, **LIGHT),
@@ -55,6 +56,7 @@ def check(model, x, y, norm, edges=HALVES, bounds=None, fixed=None, predict=None
     return found
 
 
+@pytest.mark.filterwarnings("ignore:.*booster=dart")
 @pytest.mark.parametrize(("classes", "norm"), [(2, 2), (3, np.inf)])
 @pytest.mark.parametrize("name", MODELS)
 def test_radii_are_those_of_an_enumeration_of_the_cells(name, classes, norm):

@@ -53,6 +53,13 @@ def booster_of(model: Any) -> Any:
     return model if is_a(model, "xgboost", "Booster") or is_a(model, "lightgbm", "Booster") else None
 
 
+def category_encoder(model: Any) -> Any:
+    """The scikit-learn model itself, or else the first of its bagged or boosted copies, if that encodes categories."""
+    is_of_copies = kind_of(model) in ("BaggingClassifier", "AdaBoostClassifier")
+    encoder = model.estimators_[0] if is_of_copies else model
+    return None if getattr(encoder, "is_categorical_", None) is None else encoder
+
+
 def margins_of(model: Any, given: Any) -> NDArray:
     """A booster's sums of leaves (n, classes), which keep their precision where its probabilities round to 0 or 1."""
     if is_a(model, "xgboost", "Booster"):
@@ -140,7 +147,7 @@ class Inputs:
         rows = x.reshape(len(x), -1).copy()
         return rows if self.names is None else pd.DataFrame(rows, columns=self.names)
 
-    def of_frame(self, frame: "pd.DataFrame") -> Any:
+    def of_frame(self, frame: pd.DataFrame) -> Any:
         """A copy of the columns that the model takes."""
         places = self.places(list(frame.columns))
         given = frame.iloc[:, [place for place in places if place is not None]].copy()
@@ -164,7 +171,7 @@ class Inputs:
                 "Give it the same features in the same order, or fit it on a DataFrame and give it one."
             )
 
-    def _with_categories(self, given: "pd.DataFrame") -> "pd.DataFrame":
+    def _with_categories(self, given: pd.DataFrame) -> pd.DataFrame:
         """The boosters take text only as pandas' categories, and so too the numbers that they were given that way."""
         if self.booster is None or self.front:
             return given
@@ -185,8 +192,9 @@ class Inputs:
 
     def categorical(self) -> list[int]:
         """The places of the last step's columns that it takes as categories."""
-        if getattr(self.last, "is_categorical_", None) is not None:
-            return np.flatnonzero(self.last.is_categorical_).tolist()
+        if (encoder := category_encoder(self.last)) is not None:
+            seen = getattr(self.last, "estimators_features_", [np.arange(len(encoder.is_categorical_))])
+            return np.unique(np.array(seen)[:, encoder.is_categorical_]).tolist()
         if is_a(self.booster, "xgboost", "Booster"):
             return [place for place, kind in enumerate(self.booster.feature_types or ()) if kind == "c"]
         params = {} if self.booster is None else self.booster.params

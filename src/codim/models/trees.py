@@ -1,6 +1,6 @@
 """One form for decision trees, forests and boosted trees, and the readers of scikit-learn's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -8,14 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from codim.models.model_inputs import kind_of, two_columns
+from codim.fingerprints import fingerprint
+from codim.models.model_inputs import category_encoder, kind_of, two_columns
 from codim.models.preprocessing import Unreadable
 
 _SINGLE_TREES = "DecisionTreeClassifier", "ExtraTreeClassifier"
+_BY_SET, _BY_HASH = 1, 2  # scikit-learn's kinds of split on a category
 
 
 class Tree(NamedTuple):
-    """From node 0, a row goes left if its value is at most the threshold, or is among the node's `categories`."""
+    """From node 0, a row goes left if its value is at most the threshold, or is among the node's `categories`.
+
+    A node that has one of the `seeds` sends a category left if the hash of the two is odd.
+    """
 
     column: NDArray  # (nodes,), negative at a leaf
     threshold: NDArray
@@ -24,6 +29,7 @@ class Tree(NamedTuple):
     values: NDArray  # (nodes, width): what a leaf adds to the scores of the classes from `first_class` on
     first_class: int = 0
     categories: Mapping[int, Any] = MappingProxyType({})
+    seeds: Mapping[int, int] = MappingProxyType({})
 
 
 class Ensemble:
@@ -52,13 +58,13 @@ class Ensemble:
         self.values = np.ascontiguousarray(np.where(self.column[:, None] < 0, parts[4], 0), float)
         largest = np.maximum.reduceat(np.abs(self.values).max(1), self.roots).sum()
         self._rounding, self._largest = 2 * precision * np.sqrt(len(trees) + 2), largest
-        sets = {
-            root + node: codes
-            for root, tree in zip(self.roots, trees, strict=True)
-            for node, codes in tree.categories.items()
-        }
-        self._by_category = np.isin(np.arange(len(self.column)), list(sets))
-        self._members = np.array([(node << 32) + int(code) for node, codes in sets.items() for code in codes], np.int64)
+        self._by_category, self._seed = np.zeros(len(self.column), bool), np.full(len(self.column), -1)
+        members = [np.array([np.iinfo(np.int64).max])]  # so that every search ends inside the array
+        for root, tree in zip(self.roots, trees, strict=True):
+            self._by_category[root + np.fromiter([*tree.categories, *tree.seeds], int)] = True
+            self._seed[root + np.fromiter(tree.seeds, int)] = list(tree.seeds.values())
+            members += [((root + node) << 32) + np.array(codes, np.int64) for node, codes in tree.categories.items()]
+        self._members = np.sort(np.concatenate(members))
         self.coded = np.unique(self.column[self._by_category])  # the columns that hold categories
 
     def doubt(self, base: NDArray) -> float:
@@ -70,7 +76,10 @@ class Ensemble:
         left = values <= self.threshold[nodes]
         if (among := np.broadcast_to(self._by_category[nodes], values.shape)).any():
             codes = np.nan_to_num(values[among]).clip(-1, 2**31).astype(np.int64)
-            left[among] = np.isin((np.broadcast_to(nodes, values.shape)[among] << 32) + codes, self._members)
+            at = np.broadcast_to(nodes, values.shape)[among]
+            pairs, seeds = (at << 32) + codes, self._seed[at]
+            listed = self._members[np.searchsorted(self._members, pairs)] == pairs
+            left[among] = np.where(seeds < 0, listed, _has_odd_hash(seeds ^ codes))
         return ~np.where(np.isnan(values), self.missing_left[nodes], left)
 
     def sums(self, numbers: NDArray, classes: int) -> NDArray:
@@ -85,6 +94,14 @@ class Ensemble:
         return sums
 
 
+def _has_odd_hash(values: NDArray) -> NDArray[np.bool_]:
+    """Wellons's hash of 32 bits, lowbias32, by which scikit-learn's extra trees split categories."""
+    bits = values.astype(np.uint32)
+    for shift, factor in (16, 0x7FEB352D), (15, 0x846CA68B):
+        bits = (bits ^ bits >> shift) * np.uint32(factor)
+    return (bits ^ bits >> 16) % 2 == 1
+
+
 def as_floats(given: Any, dtype: type = np.float64) -> NDArray[np.float64]:
     """An array, a sparse matrix or a table of numbers, rounded to `dtype`."""
     return np.asarray(given.toarray() if sparse.issparse(given) else given, dtype).astype(float)
@@ -95,6 +112,9 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
     kind, members = kind_of(model), np.ravel(np.array(getattr(model, "estimators_", []), object))
 
     def single(given: Any) -> NDArray:
+        """The model's own encoder turns its categories into their codes, and unknown ones into missing values."""
+        if (encoder := category_encoder(model)) is not None:
+            given = encoder._preprocess_X(given if encoder is model else np.asarray(given), reset=False)
         return as_floats(given, np.float32)
 
     def votes(given: Any) -> NDArray:
@@ -123,6 +143,8 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
         return Ensemble(trees, single, margins)
     if not all(kind_of(member) in _SINGLE_TREES for member in members):
         return None
+    if len(members) and not _encode_alike(members, getattr(model, "estimators_features_", ()), model.n_features_in_):
+        raise Unreadable("its trees take categories, and each has its own columns or its own codes for them")
     if kind == "BaggingClassifier":
         trees = [_bagged(*pair, len(model.classes_)) for pair in zip(members, model.estimators_features_, strict=True)]
         return Ensemble(trees, single, votes, votes=True)
@@ -138,7 +160,25 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
 def _tree(member: Any, values: NDArray, first_class: int = 0) -> Tree:
     tree = member.tree_
     children = np.column_stack([tree.children_left, tree.children_right])
-    return Tree(tree.feature, tree.threshold, children, tree.missing_go_to_left, values, first_class)
+    plain = Tree(tree.feature, tree.threshold, children, tree.missing_go_to_left, values, first_class)
+    if getattr(member, "is_categorical_", None) is None:
+        return plain
+    words = tree._left_cat_bitset  # a set, or a seed
+    sets = {node: _set_bits(words[node]) for node in np.flatnonzero(tree.split_kind == _BY_SET).tolist()}
+    seeds = {node: words[node, 0] for node in np.flatnonzero(tree.split_kind == _BY_HASH).tolist()}
+    return plain._replace(categories=sets, seeds=seeds)
+
+
+def _set_bits(words: NDArray) -> NDArray:
+    return np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little").nonzero()[0]
+
+
+def _encode_alike(members: NDArray, columns: Sequence[NDArray], width: int) -> bool:
+    """Whether the first tree's encoder serves for all. A bagged tree sees only its own `columns`."""
+    if getattr(members[0], "is_categorical_", None) is None:
+        return True
+    encodings = {fingerprint([each.is_categorical_, each._categorical_encoder.categories_]) for each in members}
+    return len(encodings) == 1 and all(np.array_equal(own, range(width)) for own in columns)
 
 
 def _winners(member: Any, classes: NDArray) -> NDArray[np.bool_]:
@@ -157,9 +197,9 @@ def _histogram_trees(model: Any, margins: Callable[[Any], NDArray]) -> Ensemble:
     order, trees = np.argsort(~categorical, kind="stable"), []
     for stage in model._predictors:
         for place, member in enumerate(stage):
-            nodes, bits = member.nodes, member.raw_left_cat_bitsets.astype("<u4").view(np.uint8)
+            nodes = member.nodes
             sets = {
-                node: np.unpackbits(bits[nodes["bitset_idx"][node]], bitorder="little").nonzero()[0]
+                node: _set_bits(member.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
                 for node in np.flatnonzero(nodes["is_categorical"]).tolist()
             }
             column = np.where(nodes["is_leaf"], -1, order[nodes["feature_idx"]])

@@ -35,7 +35,7 @@ def xgboost_trees(inputs: Inputs, varies: NDArray[np.bool_]) -> Ensemble:
     # After early stopping, the scikit-learn wrapper predicts with the best rounds, and a bare booster with all.
     best = None if model is booster else booster.attr("best_iteration")
     count, trees = stored["iteration_indptr"][-1 if best is None else int(best) + 1], []
-    weights = kind.get("weight_drop", [1] * count)
+    weights = stored.get("weight_drop", [1] * count)
     for tree, place, weight in zip(stored["trees"][:count], stored["tree_info"], weights, strict=False):
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
             raise Unreadable("its leaves hold vectors")
