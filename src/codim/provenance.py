@@ -14,7 +14,7 @@ from PIL import Image
 from codim import store
 from codim.nested import leaves
 
-_LIBRARIES = "cleverhans", "h5py", "matplotlib", "numba", "numpy", "pandas", "scipy", "snakemake", "torch"
+_LIBRARIES = "cleverhans", "h5py", "matplotlib", "numba", "numpy", "pandas", "scipy", "seaborn", "snakemake", "torch"
 
 
 def provenance(settings: Mapping[str, Any], inputs: Iterable[Path] = ()) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from importlib import import_module
 
 _ANY = "numpy.random", "h5py", "importlib.metadata", "logging", "threadpoolctl"
 _NETWORKS = "torch", "numba"
-_DRAWING = "pandas", "matplotlib.figure", "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"
+_DRAWING = "pandas", "seaborn", "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"
 _BY_STAGE = {"train": _NETWORKS, "attack": _NETWORKS, "evaluate": (*_NETWORKS, "pandas"), "figure": _DRAWING}
 # Only some jobs need these. Torch's optimisers import the first.
 _OTHERS = (

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font, get_font_names
 from matplotlib.rcsetup import cycler
@@ -15,28 +16,17 @@ from numpy.typing import NDArray
 from codim.errors import UserError
 from codim.plots.wrapping import wrap, wrap_labels
 
-# Okabe and Ito's colour-blind-safe palette. Series also differ by marker, for print in grey.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+# Readers with any colour vision can tell these apart. Series also differ by marker, for print in grey.
+BLUE, ORANGE, GREEN, RED, PURPLE, *_, SKY = sns.color_palette("colorblind").as_hex()
 GREY = "#666666"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 CLASS_COLOURS = (ORANGE, BLUE)
 AXIS_COLOUR = GREEN
+HEAT = sns.color_palette("viridis", as_cmap=True)
+CLASS_SHARE = sns.blend_palette([CLASS_COLOURS[1], "white", CLASS_COLOURS[0]], as_cmap=True)  # of class 0, from 0 to 1
 PAGE_WIDTH = 7.0  # inches: a journal's full text width
 _FONT, _FONT_SIZE = "DejaVu Sans", 8.64  # it ships with Matplotlib, so every machine draws alike
-_TICKS = {"major.width": 1.0, "minor.width": 0.8, "major.size": 4.8, "minor.size": 3.2}
-_LINES = {
-    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), "0.15"),
-    **{f"{axis}tick.{name}": points for axis in "xy" for name, points in _TICKS.items()},
-    "axes.axisbelow": True,
-    "axes.linewidth": 1.0,
-    "grid.color": "0.8",
-    "lines.linewidth": 1.2,
-    "lines.solid_capstyle": "round",
-    "patch.edgecolor": "white",
-    "patch.force_edgecolor": True,
-    "patch.linewidth": 0.8,
-}
 
 
 @contextmanager
@@ -48,16 +38,16 @@ def journal_style(
     for sheet in sheets:
         own |= mpl.rc_params_from_file(sheet, use_default_template=False)
     own |= {"font.size": font_size} if font_size else {}
-    size = own.get("font.size", _FONT_SIZE)
+    scale = own.get("font.size", _FONT_SIZE) / sns.plotting_context("paper")["font.size"]
     settings: dict[Any, Any] = {
-        **_LINES,
-        **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize", "legend.title_fontsize"), size),
-        **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), size * 11 / 12),
+        **sns.axes_style("ticks"),
+        **sns.plotting_context("paper", font_scale=scale),
         "axes.prop_cycle": cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "figure.figsize": (PAGE_WIDTH, 4.8),
         "font.sans-serif": [_FONT],
+        "image.cmap": HEAT.name,
         "legend.frameon": False,
         "lines.markersize": 3.5,
         "pdf.fonttype": 42,

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from codim.config.study import BASELINE, CONTROL
 from codim.plots.accuracy import accuracy_panels
 from codim.plots.labels import budget_label
-from codim.plots.style import COLOURS, GREY, panels
+from codim.plots.style import COLOURS, GREY, HEAT, panels
 from codim.studies.findings import Findings
 
 _MOST_CLASSES, _CURVE_POINTS = 30, 300
@@ -52,16 +53,14 @@ def reach_matrix(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
     names = [name for name in classes if name in shown]
     matrix = table.pivot(index="class_b", columns="class_a", values="reach").reindex(names[1:], columns=names[:-1])
     figure, axes = panels(height=min(6, 1.2 + 0.3 * len(names)))
-    ax, values = axes[0, 0], matrix.to_numpy(float)
-    image = ax.imshow(values, cmap="viridis", aspect="auto")
-    figure.colorbar(image, label="Reach")
-    text = {"parse_math": False}
+    ax, numbers = axes[0, 0], {"annot": len(names) <= 12, "fmt": ".3g", "annot_kws": {"size": 7}}
+    # seaborn would draw the labels to measure them, and so take a dollar sign for mathematics.
+    bare = matrix.to_numpy(float)
+    sns.heatmap(bare, cmap=HEAT, cbar_kws={"label": "Reach"}, xticklabels=False, yticklabels=False, ax=ax, **numbers)
     slant = {"rotation": 40, "ha": "right"} if max(map(len, names)) > 5 else {}
-    ax.set_xticks(range(len(names) - 1), map(_short, names[:-1]), **text, **slant)
-    ax.set_yticks(range(len(names) - 1), map(_short, names[1:]), **text)
-    for row, column in np.argwhere(np.isfinite(values)) if len(names) <= 12 else ():
-        colour = "white" if image.norm(values[row, column]) < 0.6 else "black"
-        ax.text(column, row, f"{values[row, column]:.3g}", ha="center", va="center", size=7, color=colour)
+    middles = np.arange(len(matrix)) + 0.5
+    ax.set_xticks(middles, map(_short, names[:-1]), parse_math=False, **slant)
+    ax.set_yticks(middles, map(_short, names[1:]), parse_math=False)
     return figure
 
 
@@ -70,7 +69,7 @@ def angle_distributions(table: pd.DataFrame, findings: Findings) -> Figure:
     figure = Figure(figsize=(_NARROW, 2.9), layout="constrained")
     ax = figure.subplots()
     lines = {
-        findings.name(model): ax.ecdf(rows["angle"], **_style(findings, model))
+        findings.name(model): sns.ecdfplot(rows, x="angle", ax=ax, **_style(findings, model)).lines[-1]
         for model, rows in table.groupby("model", sort=False)
     }
     ax.set(xlabel="Angle to the normal space (degrees)", ylabel="Share within that angle", xlim=(0, 90))

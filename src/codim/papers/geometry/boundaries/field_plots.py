@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -11,7 +10,7 @@ from matplotlib.patheffects import withStroke
 from codim.papers.geometry.boundaries.typical import typical_seed
 from codim.plots.accuracy import shared_legend
 from codim.plots.labels import name_of
-from codim.plots.style import AXIS_COLOUR, CLASS_COLOURS, GREY, add_footnote, panels
+from codim.plots.style import AXIS_COLOUR, CLASS_COLOURS, GREY, HEAT, add_footnote, panels
 
 _BACKENDS = {"cleverhans": "as cleverhans has it", "codim": "sound"}
 
@@ -20,7 +19,7 @@ def gradient_maps(table: pd.DataFrame) -> Figure:
     """A row for each backend: directions on the left and lengths on the right."""
     figure, axes = panels(2, 2, height=2.1, sharex=True, sharey=True)
     finite = table["log10_length"][np.isfinite(table["log10_length"])]
-    colours = colormaps["viridis"].with_extremes(bad="#dddddd")
+    colours = HEAT.with_extremes(bad="#dddddd")
     scale = Normalize(*finite.agg(["min", "max"]).fillna(0))
     for (left, right), (backend, name) in zip(axes, _BACKENDS.items(), strict=True):
         grid = table[table["backend"] == backend].pivot(index="x2", columns="x1")

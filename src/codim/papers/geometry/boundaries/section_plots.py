@@ -2,14 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.ticker import Formatter
 from numpy.typing import NDArray
 
 from codim.plots.labels import name_of
-from codim.plots.style import CLASS_COLOURS, panels
+from codim.plots.style import CLASS_SHARE, panels
 
 
 def section_grid(table: pd.DataFrame, *, half_side: float, pixels: int) -> Figure:
@@ -17,12 +16,11 @@ def section_grid(table: pd.DataFrame, *, half_side: float, pixels: int) -> Figur
     table = table.dropna(subset="z")
     classifiers, heights = (table.groupby(["optimizer", "epochs"], sort=False, dropna=False), table["z"].unique())
     figure, axes = panels(classifiers.ngroups, len(heights), height=1.1, sharex=True, sharey=True)
-    colours = LinearSegmentedColormap.from_list("classes", [CLASS_COLOURS[1], "white", CLASS_COLOURS[0]])
     for row, ((optimizer, epochs), rows) in zip(axes, classifiers, strict=True):
         for ax, z in zip(row, heights, strict=True):
             share = _inner_share(rows[(rows["z"] == z) & (rows["status"] == "ok")], half_side, pixels)
             extent = (-half_side, half_side) * 2
-            image = ax.imshow(share, cmap=colours, vmin=0, vmax=1, origin="lower", extent=extent)
+            image = ax.imshow(share, cmap=CLASS_SHARE, vmin=0, vmax=1, origin="lower", extent=extent)
             for radius in (1, 3):
                 ax.add_patch(Circle((0, 0), radius, fill=False, color="k", linewidth=0.5, ls="-" if z == 0 else ":"))
             title = Formatter.fix_minus(f"z = {z:g}") if row[0] is axes[0, 0] else ""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -20,7 +21,7 @@ def angle_histograms(table: pd.DataFrame) -> Figure:
     widest = max([30, *seen.index.get_level_values("angle_high")])
     for index, (ax, (_, rows)) in enumerate(zip(axes.flat, groups, strict=True)):
         _draw_histogram(ax, rows[rows["status"] == "ok"].dropna(subset="share"), series_style(index)["color"])
-        ax.set(title=describe(rows, ["codim"]), xlim=(0, widest))
+        ax.set(title=describe(rows, ["codim"]), xlim=(0, widest), ylabel="")
     axes[0, 0].set_ylabel("Share of perturbations per 2°")
     figure.supxlabel("Angle to the normal space (degrees)", size="medium")
     return figure
@@ -32,8 +33,9 @@ def _draw_histogram(ax: Axes, rows: pd.DataFrame, colour: str) -> None:
     bins = rows.groupby(["angle_low", "angle_high"])["share"]
     low_edge, high_edge = np.array(list(bins.groups)).T
     mean, low, high = np.array([mean_interval(shares) for _, shares in bins]).T
-    ax.bar(low_edge, mean, high_edge - low_edge, align="edge", color=colour, linewidth=0)
-    ax.vlines((low_edge + high_edge) / 2, low.clip(0), high, color="black", linewidth=0.6)
+    middles = (low_edge + high_edge) / 2
+    sns.histplot(x=middles, weights=mean, bins=[*low_edge, high_edge[-1]], color=colour, alpha=1, ax=ax)
+    ax.vlines(middles, low.clip(0), high, color="black", linewidth=0.6)
     lines = []
     for degrees in (10, 20):
         ax.axvline(degrees, color=GREY, linewidth=0.6, linestyle="--")
