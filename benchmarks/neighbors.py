@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,8 @@ from codim.blocks import thread_count
 from codim.datasets.mnist import read_mnist
 from codim.models.nearest_neighbor import NearestNeighbor
 
-Result = TypeVar("Result")
 
-
-def timed(work: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
+def timed[Result](work: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result

@@ -83,7 +83,7 @@ MAKERS = [
     fitted(RandomForestClassifier(2, random_state=0)),
     fitted(HistGradientBoostingClassifier(max_iter=2, random_state=0)),
     fitted(KNeighborsClassifier()),
-    fitted(GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2)),
+    fitted(GridSearchCV(LogisticRegression(), {"tol": [1e-4]}, cv=2)),
     fitted(xgboost.XGBClassifier(n_estimators=2, n_jobs=1)),
     fitted(lightgbm.LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)),
 ]
@@ -93,6 +93,14 @@ MAKERS = [
 def test_a_fingerprint_follows_the_value(make):
     first, other, again = (fingerprint(make(value)) for value in (1, 2, 1))
     assert first == again != other
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_module_is_known_by_its_weights():
+    from torch.jit._trace import trace  # torch keeps such modules, and no public way to make one
+
+    first, other = (trace(nn.Linear(2, 2), torch.zeros(2)) for _ in range(2))
+    assert fingerprint(first) == fingerprint(first) != fingerprint(other)
 
 
 def test_a_part_that_shows_nothing_leaves_no_fingerprint():

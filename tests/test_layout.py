@@ -63,7 +63,7 @@ def compiled_into(file):
     sources = {
         f"{node.module}.{alias.name}" if node.module.count(".") == 1 else node.module
         for node in tree.body
-        if isinstance(node, ast.ImportFrom) and re.match(r"codim\.(engines|neighbors)", node.module)
+        if isinstance(node, ast.ImportFrom) and re.search(r"^codim\.(engines|neighbors)", node.module)
         for alias in node.names
         if (alias.asname or alias.name) in used
     }
@@ -86,7 +86,7 @@ def test_a_kernel_changes_with_the_files_compiled_into_it():
 
 def test_no_private_name_of_torch_is_used():
     owners = torch, torch.cpu, torch.nn.modules.module, torch.nn.Conv2d(1, 1, 1), torch.zeros(1)
-    private = {name for owner in owners for name in dir(owner) if re.match("_[^_]", name)}
+    private = {name for owner in owners for name in dir(owner) if re.search("^_[^_]", name)}
     used = {
         node.attr
         for file in MODULES

@@ -22,7 +22,7 @@ def thread_count() -> int:
     limits = [int(setting)] if setting.isdigit() and int(setting) > 0 else []
     if limits != [1]:
         limits += [library["num_threads"] for library in _blas().info()]
-    return min(limits, default=os.cpu_count() or 1)
+    return min(limits, default=os.process_cpu_count() or 1)
 
 
 def for_each_block(work: Callable[[slice], None], count: int, size: int) -> None:

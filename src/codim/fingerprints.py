@@ -122,8 +122,7 @@ def _of_network(network: Any) -> list[Any]:
     import torch
 
     if isinstance(network, torch.jit.ScriptModule):
-        torch.jit.save(network, file := io.BytesIO())
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(io.BytesIO(network.save_to_buffer())) as archive:
             return [archive.read(name) for name in archive.namelist() if not name.endswith(("_id", ".debug_pkl"))]
     if isinstance(network, torch.fx.GraphModule):
         constants = {name: value for name, value in vars(network).items() if isinstance(value, torch.Tensor)}

@@ -112,7 +112,7 @@ def read_dataset(path: Path) -> Dataset:
         return Dataset(x_train, y_train, x_test, y_test, bounds, file["fixed"][...] if "fixed" in file else None)
 
 
-def write_table(file: h5py.File, table: "pd.DataFrame") -> None:
+def write_table(file: h5py.File, table: pd.DataFrame) -> None:
     """One array per column, in order. Text is UTF-8, and empty where it is missing."""
     group = file.create_group("table", track_order=True)
     for name, column in table.items():
@@ -122,7 +122,7 @@ def write_table(file: h5py.File, table: "pd.DataFrame") -> None:
             group.create_dataset(name, data=column.fillna("").astype(str).tolist(), dtype=h5py.string_dtype())
 
 
-def read_table(path: Path) -> "pd.DataFrame":
+def read_table(path: Path) -> pd.DataFrame:
     import pandas as pd  # training and attack jobs do without its import time
 
     with open_file(path, "evaluation") as file:

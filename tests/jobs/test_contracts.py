@@ -178,3 +178,10 @@ def test_a_measure_may_repeat_a_setting(run):
 def test_a_job_takes_only_its_own_seeds_from_a_batch(run):
     job = run("evaluate")
     assert [trial.seed for trial in trials(replace(job, settings=job.settings | {"seeds": [0]}))] == [0]
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(run):
+    def fit(model: Unimported, dataset, seed, checkpoint: Unimported) -> Unimported:  # noqa: F821
+        nn.init.zeros_(model.weight)
+
+    assert not any(trial.model.weight.any() for trial in trials(run("evaluate", fit=fit)))

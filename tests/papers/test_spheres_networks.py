@@ -83,7 +83,7 @@ def test_snapshots_do_not_change_training():
         (30_000, "running", True),
         (30_000, "recomputed", True),
     ]
-    assert all(map(torch.equal, model.state_dict().values(), other.state_dict().values()))
+    assert all(map(torch.equal, model.state_dict().values(), other.state_dict().values(), strict=True))
     assert np.mean(predict(model, DATA.x_test) == DATA.y_test) > 0.7
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,10 +24,8 @@ from codim.models.classifier import Network, as_network
 from codim.models.logits import as_tensor, batch_size, largest_of
 from codim.models.reader import Reader
 
-Points = TypeVar("Points")  # an array, a tensor or a DataFrame
 
-
-def fgsm(
+def fgsm[Points](
     model: nn.Module,
     x: Points,
     y: Tensor | ArrayLike,
@@ -45,7 +43,7 @@ def fgsm(
     return _attacked(model, x, y, eps, norm, 1, eps, bounds, fixed, None)
 
 
-def bim(
+def bim[Points](
     model: nn.Module,
     x: Points,
     y: Tensor | ArrayLike,
@@ -73,7 +71,7 @@ def bim(
     return _attacked(model, x, y, eps, norm, steps, step_size, bounds, fixed, None)
 
 
-def pgd(
+def pgd[Points](
     model: nn.Module,
     x: Points,
     y: Tensor | ArrayLike,

@@ -56,7 +56,7 @@ class SmallestFound:
         """Minimum-norm: project x onto the boundary of the network's linear piece at the last such point."""
         point = self.x
         for step in range(steps):
-            leads, gradients = zip(*map(self._slope, point.split(batch), self.y.split(batch)), strict=True)
+            leads, gradients = zip(*map(self._slope, point.split(batch), self.y.split(batch), strict=True), strict=True)
             lead, gradient = torch.cat(leads), torch.cat(gradients)
             downhill = point - gradient.sign() * (1 + point.abs())
             blocked = (self.allowed(downhill) == point) & (gradient != 0)  # these features stay where they are

@@ -30,7 +30,7 @@ class Queries:
     distance: NDArray  # (n,) its length, or inf
 
     @classmethod
-    def about(cls, classifier: Classifier, x: NDArray, y: NDArray, threat: Threat) -> "Queries":
+    def about(cls, classifier: Classifier, x: NDArray, y: NDArray, threat: Threat) -> Queries:
         rows = x.reshape(len(x), -1)
         low, high = (np.full(rows.shape[1], side, x.dtype) for side in threat.bounds or (-math.inf, math.inf))
         free = np.flatnonzero((low < high) & (True if threat.fixed is None else ~threat.fixed))
@@ -38,7 +38,7 @@ class Queries:
         limits = low[free].astype(float), high[free].astype(float)
         return cls(classifier, classifier.has_scores, threat.norm, free, x, y, *limits, centre, 0 * centre, unknown)
 
-    def take(self, rows: NDArray) -> "Queries":
+    def take(self, rows: NDArray) -> Queries:
         """A search of its own for each of `rows`, which may repeat."""
         return replace(self, **{name: getattr(self, name)[rows] for name in ("x", "y", "centre", "offset", "distance")})
 

@@ -50,10 +50,10 @@ class Ranges(NamedTuple):
     least: NDArray
     most: NDArray
 
-    def within(self, other: "Ranges") -> "Ranges":
+    def within(self, other: Ranges) -> Ranges:
         return Ranges(np.maximum(self.least, other.least), np.minimum(self.most, other.most))
 
-    def halves(self, unit: int) -> tuple["Ranges", "Ranges"]:
+    def halves(self, unit: int) -> tuple[Ranges, Ranges]:
         """The part where `unit` is off, and the part where it is on."""
         least, most = self.least.copy(), self.most.copy()
         least[unit] = most[unit] = 0

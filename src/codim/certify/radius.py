@@ -33,12 +33,12 @@ class Radius:
     status: NDArray
 
     @classmethod
-    def between(cls, lower: NDArray, upper: NDArray, witness: NDArray) -> "Radius":
+    def between(cls, lower: NDArray, upper: NDArray, witness: NDArray) -> Radius:
         """Ends within a relative 1e-6 of each other meet."""
         cases = {"misclassified": upper == 0, "unreachable": lower == np.inf, "ok": upper <= lower * (1 + 1e-6)}
         return cls(lower, upper, witness, np.select(list(cases.values()), list(cases), "open"))
 
-    def lowered(self, rows: NDArray, distance: NDArray, witness: NDArray) -> "Radius":
+    def lowered(self, rows: NDArray, distance: NDArray, witness: NDArray) -> Radius:
         """With the errors found for the `rows` (m,), where they are nearer. The statuses stay as they are."""
         nearer, upper, witnesses = distance < self.upper[rows], self.upper.copy(), self.witness.copy()
         upper[rows[nearer]], witnesses[rows[nearer]] = distance[nearer], witness[nearer]

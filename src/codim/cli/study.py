@@ -36,12 +36,12 @@ _SHAPES: dict[str, dict[str, Any]] = {
     **{name: {"nargs": "+", "action": "extend"} for name in _LISTS},
 }
 _MORE_HELP = {"model": " Repeat it to compare several.", "weights": " It belongs to the --model before it."}
-_CHOOSES_CORES = re.compile(r"--(cores|jobs|profile|executor)(=|$)|-[cje]")
+_CHOOSES_CORES = re.compile(r"^(--(cores|jobs|profile|executor)(=|$)|-[cje])")
 # With any other flag, the user may want to read what Snakemake says.
 _ONLY_STEERS = re.compile(
-    r"--(cores|jobs|profile|executor|config|(default-)?resources|set-|force|rerun-|sdm)|-[cjeCFR]|[^-]"
+    r"^(--(cores|jobs|profile|executor|config|(default-)?resources|set-|force|rerun-|sdm)|-[cjeCFR]|[^-])"
 )
-_RUNS_NOTHING = re.compile(r"--(dry-?run|unlock|dag|rulegraph|filegraph|summary|list|help)|-[a-z]*n[a-z]*$|-h")
+_RUNS_NOTHING = re.compile(r"^(--(dry-?run|unlock|dag|rulegraph|filegraph|summary|list|help)|-[a-z]*n[a-z]*$|-h)")
 
 
 def register(commands: Any) -> None:
@@ -75,18 +75,18 @@ def run(arguments: argparse.Namespace) -> int:
     command = [sys.executable, "-P", "-m", "snakemake", "studies", "--snakefile", snakefile()]
     command += ["--configfile", str(config), "--replace-workflow-config"]
     command += ["--workflow-profile", str(project_root() / "profiles" / "default")]
-    if not any(map(_CHOOSES_CORES.match, forwarded := arguments.forwarded)):
+    if not any(map(_CHOOSES_CORES.search, forwarded := arguments.forwarded)):
         command += ["--cores", "all"]
     command, environment = [*command, *forwarded], os.environ | sources.environment
     try:
         with _turn_on(sources.data.sha256):
             with atomically(config) as partial:
                 partial.write_text(json.dumps(values, indent=2), encoding="utf-8")
-            if all(map(_ONLY_STEERS.match, forwarded)):
+            if all(map(_ONLY_STEERS.search, forwarded)):
                 run_quietly(command, environment, Path("logs/study", f"{name}.snakemake.log"))
             elif status := subprocess.Popen(command, env=environment).wait():  # `run` would kill it on Ctrl-C
                 return status
-            return 0 if any(map(_RUNS_NOTHING.match, forwarded)) else _show(Path(FOLDER, name, "report.html"))
+            return 0 if any(map(_RUNS_NOTHING.search, forwarded)) else _show(Path(FOLDER, name, "report.html"))
     except KeyboardInterrupt:
         raise UserError("interrupted. Repeat the command to resume.") from None
 

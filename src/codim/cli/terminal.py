@@ -28,10 +28,10 @@ def run_quietly(command: list[str], environment: dict[str, str], log: Path) -> N
             file.write(line)
             if total := re.fullmatch(r"total +(\d+)\n", line):
                 bar.total = int(total[1])
-            elif done := re.match(r"(\d+) of \d+ steps", line):
+            elif done := re.search(r"^(\d+) of \d+ steps", line):
                 bar.n = int(done[1])
-            elif said := re.match(
-                r" +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})?$|.+-[0-9a-f]{12}: (.+ left)$", line
+            elif said := re.search(
+                r"^ +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})?$|^.+-[0-9a-f]{12}: (.+ left)$", line
             ):
                 bar.desc = re.sub("^[0-9a-f]{12}$", "reading the data", said[1] or said[2])
             else:

@@ -1,7 +1,7 @@
 """Settings of a comparison, which is an experiment declared in the config, and of the one that codim ships."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -48,8 +48,7 @@ def _figure_name(name: str) -> str:
     return name
 
 
-Value = TypeVar("Value")
-Varied = Annotated[
+type Varied[Value] = Annotated[
     list[Value], Field(min_length=1), BeforeValidator(_listed), AfterValidator(lambda given: list(dict.fromkeys(given)))
 ]
 Count = Annotated[PositiveInt, BeforeValidator(_single)]

@@ -1,12 +1,11 @@
 """What the config's sections share."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, model_validator
 
-Number = TypeVar("Number")
-Rising = Annotated[list[Number], Field(min_length=1), AfterValidator(lambda values: sorted(set(values)))]
+type Rising[Number] = Annotated[list[Number], Field(min_length=1), AfterValidator(lambda values: sorted(set(values)))]
 Budgets = Rising[NonNegativeFloat]
 
 

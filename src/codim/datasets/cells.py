@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from codim.errors import UserError
 
-Column: TypeAlias = pa.ChunkedArray
+type Column = pa.ChunkedArray
 
 BLANK = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "?")  # missing in any column
 MISSING = (*BLANK, "none", "-", "--", "–", "—", ".")  # missing among numbers
@@ -30,7 +30,7 @@ _FIRST_ROWS, _TEXT = 200, pa.string()
 
 
 def is_number(cell: str) -> bool:
-    return bool(_ANY_NUMBER.match(cell.strip()))
+    return bool(_ANY_NUMBER.fullmatch(cell.strip()))
 
 
 def is_word(cell: str) -> bool:
@@ -39,7 +39,7 @@ def is_word(cell: str) -> bool:
 
 def marks_in(cells: list[str]) -> set[str]:
     """The decimal marks that some of `cells` cannot do without."""
-    readings = ([mark for mark, number in _NUMBER.items() if number.match(cell)] for cell in cells)
+    readings = ([mark for mark, number in _NUMBER.items() if number.fullmatch(cell)] for cell in cells)
     return {marks[0] for marks in readings if len(marks) == 1}
 
 

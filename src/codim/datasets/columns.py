@@ -51,7 +51,7 @@ class Columns:
                 values[first : first + size] = self._snapped(rows[first : first + size].astype(float))
         return values.reshape(x.shape)
 
-    def frame(self, x: NDArray) -> "pd.DataFrame":
+    def frame(self, x: NDArray) -> pd.DataFrame:
         """The rows `x` (n, ...) of a table, as the user would have written them."""
         import pandas as pd  # a study of arrays does without it
 
@@ -79,7 +79,7 @@ class Columns:
         return np.asarray(self.scale, float), np.asarray(self.offset, float)
 
     @cached_property
-    def _layout(self) -> "tuple[pd.Index, dict[str, slice], dict[str, Any]]":
+    def _layout(self) -> tuple[pd.Index, dict[str, slice], dict[str, Any]]:
         import pandas as pd
 
         known = {name: pd.Series(values).array for name, values in self.categories.items()}

@@ -47,7 +47,7 @@ class Description:
         file["description"] = json.dumps({**vars(self), "own": asdict(self.own)})
 
     @classmethod
-    def read(cls, path: Path | str) -> "Description":
+    def read(cls, path: Path | str) -> Description:
         with store.open_file(Path(path), "dataset") as file:
             found = json.loads(file["description"][()])
         if "own" not in found:  # as release 0.2.0 wrote it

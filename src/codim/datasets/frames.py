@@ -49,7 +49,7 @@ def _arrow(series: Any) -> Column:
         series = series.cat.rename_categories(str)
     try:
         return pa.table([pa.array(series, from_pandas=True)], ["only"])[0]
-    except (pa.ArrowException, TypeError, OverflowError):  # a mix of types, or one that Arrow lacks
+    except pa.ArrowException, TypeError, OverflowError:  # a mix of types, or one that Arrow lacks
         return pa.chunked_array([series.astype(object).where(series.notna(), "").map(str).tolist()], pa.string())
 
 

@@ -33,7 +33,7 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
                     pixels.append(_pixels(image, resize))
         except UserError:
             raise
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
             broken.append(names[file])
     faults = [f"{folder}: {listed(broken)} cannot be read as images. Replace or delete them."] * bool(broken)
     if len(sizes) > 1 and not resize:

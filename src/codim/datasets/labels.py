@@ -71,7 +71,7 @@ def _names(labels: set[str]) -> tuple[dict[str, str], dict[str, Decimal]]:
         return {label: label for label in labels}, {}
     value = {label: Decimal(label.replace(",", ".")) for label in labels}
     whole = {label for label in labels if value[label] == int(value[label])}
-    bare = {label for label in whole if not re.match(r"[-+]?0\d", label)}
+    bare = {label for label in whole if not re.search(r"^[-+]?0\d", label)}
     ways = Counter(number for number, _ in {(value[label], label not in bare and label) for label in labels})
     short = {label: str(int(value[label]) if label in whole else float(value[label])) for label in labels}
     is_coded = max(ways.values(), default=1) > 1

@@ -48,7 +48,7 @@ class Table:
     def where(self, row: int, name: str) -> str:
         return f"{self.source}, {self.unit} {self.numbers[row]}, column {name!r}"
 
-    def without(self, rows: NDArray) -> "Table":
+    def without(self, rows: NDArray) -> Table:
         kept = np.delete(np.arange(len(self.numbers)), rows)
         return replace(self, columns=[column.take(kept) for column in self.columns], numbers=self.numbers[kept])
 

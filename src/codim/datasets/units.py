@@ -134,7 +134,7 @@ def _pair(bounds: Any, name: str) -> list[list[float]]:
         low, high = (
             end if side is None else float(side) for side, end in zip(bounds, (-math.inf, math.inf), strict=True)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = math.nan
     if not low <= high:
         raise UserError(f"{name} must be a low value and then a higher one, not {bounds!r}.")

@@ -103,7 +103,7 @@ def attack(
     return points, stalled
 
 
-def fused_step(opponent: "Opponent", learner: "Learner", batches: "Batches") -> "FusedStep | None":
+def fused_step(opponent: Opponent, learner: Learner, batches: Batches) -> FusedStep | None:
     """One step for both the attack and the update, if this engine is the one and `shallow_gradients` the other."""
     if getattr(opponent.engine, "func", None) is not ascend_row_space:
         return None

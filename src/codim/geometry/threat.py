@@ -27,7 +27,7 @@ class Threat:
     fixed: NDArray[np.bool_] | None = None
 
     @classmethod
-    def around(cls, x: Any, norm: NormLike, bounds: Bounds = None, fixed: Any = None) -> "Threat":
+    def around(cls, x: Any, norm: NormLike, bounds: Bounds = None, fixed: Any = None) -> Threat:
         """The threat that a caller's keywords describe, checked against the points `x` (n, ...).
 
         `fixed` is a mask that broadcasts to one point, or the indices of features in a flattened point. If `x` is a

@@ -1,6 +1,7 @@
 """What a stage asks of the function that it runs, so that one that breaks it fails there, and by name."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Contract:
     function: Callable[..., Any]
 
     @classmethod
-    def of(cls, job: Job, key: str, role: str) -> "Contract":
+    def of(cls, job: Job, key: str, role: str) -> Contract:
         return cls(role, job.settings[key]["call"], job.function(key))
 
     @property
@@ -33,9 +34,14 @@ class Contract:
         """Checks that cost time are for the user's functions. Ours have their tests."""
         return not self.name.startswith("codim.")
 
+    @property
+    def signature(self) -> inspect.Signature:
+        """A user's annotations may name what only a type checker imports, so they are not evaluated."""
+        return inspect.signature(self.function, annotation_format=Format.STRING)
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            inspect.signature(self.function).bind(*arguments, **keywords)
+            self.signature.bind(*arguments, **keywords)
         except TypeError as error:
             given = [*(type(value).__name__ for value in arguments), *(f"{key}=…" for key in keywords)]
             raise self.broken(f"take the arguments ({', '.join(given)})", str(error)) from None

@@ -46,7 +46,7 @@ class Job:
     refusals: list[str] = field(default_factory=list)
 
     @classmethod
-    def start(cls, description: str, watch: Watch) -> "Job":
+    def start(cls, description: str, watch: Watch) -> Job:
         given, files = json.loads(description), {}
         SWITCHED_OFF.update(given["engines_off"])
         for name, sha256 in given["files"].items():

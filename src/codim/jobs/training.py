@@ -1,6 +1,5 @@
 """The training stage."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ def _built(build: Contract, dataset: Dataset) -> nn.Module:
 
 def _states(fit: Contract, model: nn.Module, dataset: Dataset, seed: int, checkpoint: Path) -> Iterator[dict[str, Any]]:
     """The facts of each state of `model` that `fit` keeps, with a `status` whether it gave one or not."""
-    parameters = inspect.signature(fit.function).parameters.values()
+    parameters = fit.signature.parameters.values()
     resumes = any(each.name == "checkpoint" or each.kind is each.VAR_KEYWORD for each in parameters)
     given = fit(model, dataset, seed=seed, **{"checkpoint": checkpoint} if resumes else {})
     duty, count = 'train the model in place, and return or yield a dict of facts, such as {"losses": losses}', 0

@@ -38,7 +38,7 @@ class Problem:
     table: Table | None = None
 
     @classmethod
-    def of(cls, model: Any, x: Any, norm: NormLike, bounds: Bounds, fixed: Any) -> "Problem":
+    def of(cls, model: Any, x: Any, norm: NormLike, bounds: Bounds, fixed: Any) -> Problem:
         classifier = as_classifier(model.model if isinstance(model, Estimator) and is_table(x) else model, x)
         if not (is_table(x) and isinstance(table := getattr(classifier, "columns", None), Table)):
             return cls(classifier, Threat.around(x, norm, bounds, fixed), x)

@@ -34,4 +34,4 @@ def madry_network(initialization: Literal["pytorch", "madry"] = "pytorch") -> nn
                 nn.init.trunc_normal_(parameter, std=0.1, a=-0.2, b=0.2)
             else:
                 nn.init.constant_(parameter, 0.1)
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.channels_last)

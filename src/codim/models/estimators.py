@@ -167,7 +167,7 @@ class Estimator(Classifier):
         for scorer in scorers:
             try:
                 scores = self.batched(scorer, points)
-            except (TypeError, AttributeError, NotImplementedError):  # a wrapper's method need not be usable
+            except TypeError, AttributeError, NotImplementedError:  # a wrapper's method need not be usable
                 continue
             classes = np.arange(scores.shape[1]) if self.classes is None else self.classes
             own = labels[:, None] == classes

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from codim.datasets.columns import Columns
-from codim.models.structure import Array
 
 _MOST_COLOURS = 4
 
@@ -23,7 +23,7 @@ class Layout:
     note: str | None = None
     order: tuple[int, ...] | None = None
 
-    def __call__(self, x: Array) -> Array:
+    def __call__[Array: (Tensor, np.ndarray)](self, x: Array) -> Array:
         if self.order:
             return (
                 x.index_select(1, torch.tensor(self.order, device=x.device))

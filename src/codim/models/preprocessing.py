@@ -29,7 +29,7 @@ class Slopes(NamedTuple):
         """The inputs that move any of the marked `outputs`."""
         return abs(self.matrix).T @ outputs.astype(float) > 0
 
-    def through(self, steps: list[Any]) -> "Slopes":
+    def through(self, steps: list[Any]) -> Slopes:
         """These slopes, followed by fitted transformers."""
         for step in steps:
             after = _slopes_of(step, self.matrix.shape[0])

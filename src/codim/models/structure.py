@@ -4,7 +4,7 @@ import math
 from collections.abc import Sized
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils.hooks import RemovableHandle
-
-Array = TypeVar("Array", Tensor, np.ndarray)
 
 _PLAIN = {nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.Identity}
 _PLAIN |= {nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus, nn.Sigmoid, nn.Tanh}
@@ -109,7 +107,7 @@ def weights_of(layer: nn.Module) -> tuple[NDArray, NDArray] | None:
     return weight, offsets
 
 
-def with_two_logits(weights: Array) -> Array:
+def with_two_logits[Array: (Tensor, np.ndarray)](weights: Array) -> Array:
     """The weight or bias of a last layer. One logit z becomes (0, z)."""
     if len(weights) > 1:
         return weights

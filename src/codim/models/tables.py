@@ -22,7 +22,7 @@ class Table(Columns):
     single: tuple[Any, ...] = ()  # the columns of float32, in which a model may compute differently
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame") -> "Table":
+    def of(cls, frame: pd.DataFrame) -> Table:
         if frame.columns.has_duplicates:
             raise UserError(f"x has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
         coded = frame.iloc[:, [place for place, kind in enumerate(frame.dtypes) if kind.kind not in "iuf"]]
@@ -32,7 +32,7 @@ class Table(Columns):
     def features(self) -> dict[str, slice]:
         return {name: slice(place, place + 1) for place, name in enumerate(self.names or ())}
 
-    def rows(self, frame: "pd.DataFrame") -> NDArray[np.float64]:
+    def rows(self, frame: pd.DataFrame) -> NDArray[np.float64]:
         """Another table may hold more categories. Only its numbers guide an attack, so the first stands in for them."""
         import pandas as pd
 
@@ -47,7 +47,7 @@ class Table(Columns):
                 rows[:, place] = column.to_numpy(float, na_value=np.nan)
         return rows
 
-    def frame(self, x: NDArray) -> "pd.DataFrame":
+    def frame(self, x: NDArray) -> pd.DataFrame:
         import pandas as pd
 
         single = set(self.single)

@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -122,7 +122,8 @@ def _paired(theirs: Mapping[str, Hashable], ours: Mapping[str, Hashable]) -> dic
 def _without_prefix(state: State) -> tuple[str, dict[str, str]]:
     """What all names begin with, from its last dot on, and the rest of each name."""
     names = {name: name.replace("_orig_mod.", "") for name in state}  # torch.compile may wrap any layer
-    shared = commonprefix(list(names.values()))  # noqa: RUF071
+    letters = map(set, zip(*names.values(), strict=False))
+    shared = "".join(same.pop() for same in takewhile(lambda found: len(found) == 1, letters))
     return re.split("[./]", shared)[-1], {name: plain.removeprefix(shared) for name, plain in names.items()}
 
 

@@ -70,7 +70,7 @@ class NeighborSearch:
         return self._screens[rank]
 
     @cached_property
-    def _tree(self) -> "Tree":
+    def _tree(self) -> Tree:
         from codim.neighbors.tree import Tree  # Numba is slow to import.
 
         return Tree(self.points)

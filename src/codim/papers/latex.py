@@ -47,7 +47,7 @@ def escaped(text: str) -> str:
 def _as_math(character: str) -> str:
     if character in _MATH:
         return f"${{{_MATH[character]}}}$"
-    if script := re.match("<(sub|super)>", unicodedata.decomposition(character)):
+    if script := re.search("^<(sub|super)>", unicodedata.decomposition(character)):
         return rf"\text{script[1]}script{{{escaped(unicodedata.normalize('NFKC', character))}}}"
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, "")):
         name = greek[2].lower().replace("lamda", "lambda")

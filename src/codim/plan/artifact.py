@@ -42,7 +42,7 @@ class Artifact:
     stage: str
     label: str
     settings: dict[str, Any]
-    inputs: dict[str, "Artifact"] = field(default_factory=dict)
+    inputs: dict[str, Artifact] = field(default_factory=dict)
     hints: dict[str, Any] = field(default_factory=dict)
     cost: Cost = field(default_factory=Cost)
 
@@ -106,7 +106,7 @@ class Artifact:
     def origin(self) -> dict[str, Any] | None:
         return None
 
-    def lineage(self) -> Iterator["Artifact"]:
+    def lineage(self) -> Iterator[Artifact]:
         """Itself and all that it is made from."""
         yield self
         for made in self.inputs.values():

@@ -34,7 +34,7 @@ class Cost:
     heavy: bool = False
     seconds_a_pass: float = 0  # of one point through the job's network, by which later jobs are sized
 
-    def of_passes(self, count: float) -> "Cost":
+    def of_passes(self, count: float) -> Cost:
         return replace(self, seconds=count * self.seconds_a_pass)
 
     def core_seconds(self, stage: str) -> float:

@@ -18,13 +18,13 @@ from codim.watch import is_users
 
 # These cannot change a number, so editing them invalidates nothing.
 PLUMBING = re.compile(
-    r"codim\.(config|errors|files|fingerprints|imports|locations|plan|progress|provenance|store|watch|"
+    r"^codim\.(config|errors|files|fingerprints|imports|locations|plan|progress|provenance|store|watch|"
     r"jobs\.job|training\.checkpoint)\b"
 )
 # No job runs `codim.load` or `codim.study`, and their names are common words.
 _AROUND_THE_WORKFLOW = "codim.results", "codim.studies"
-_RESULTS = re.compile(r"(figures|logs|data/(datasets|models|adversarial|evaluations))/|.*\.log$")
-_WRITES = re.compile(r"[\w.]*\b((open|File)\([^()]*, (mode=)?'[wax]|(save\w*|to_(csv|json|pickle))\()")
+_RESULTS = re.compile(r"^(figures|logs|data/(datasets|models|adversarial|evaluations))/|\.log$")
+_WRITES = re.compile(r"^[\w.]*\b((open|File)\([^()]*, (mode=)?'[wax]|(save\w*|to_(csv|json|pickle))\()")
 
 
 class Code(NamedTuple):
@@ -41,7 +41,7 @@ def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] =
     found = {"": own} | code_from(
         [*modules, *own.imports, "codim.progress"], engines_off, {module.partition(".")[0] for module in modules}
     )
-    meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.match(name)}
+    meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.search(name)}
     named = [
         source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in named_in(found[name])
     ]
@@ -81,7 +81,7 @@ def module_named(name: str) -> Module | None:
         return None
     if package == "codim":
         bare = replace(module, tree=ast.Module([], []))
-        _meanings[bare] = "" if PLUMBING.match(name) else meaning_of(module.tree)
+        _meanings[bare] = "" if PLUMBING.search(name) else meaning_of(module.tree)
         return bare
     # codim's public names load on first use, so any mention of one counts as its import.
     nodes = list(ast.walk(module.tree))
@@ -103,7 +103,7 @@ def public_names() -> dict[str, str]:
 
 def names_a_file(text: object, folder: Path = Path()) -> Path | None:
     """The file that a string in the user's code may stand for, unless it is a log or a result of the workflow."""
-    if not (isinstance(text, str) and re.fullmatch(r"[^\0\n]{1,200}\.\w{1,12}", text)) or _RESULTS.match(text):
+    if not (isinstance(text, str) and re.fullmatch(r"[^\0\n]{1,200}\.\w{1,12}", text)) or _RESULTS.search(text):
         return None
     paths = Path(os.path.expanduser(text)), folder / text  # noqa: PTH111 (Path's raises for an unknown user)
     return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (and for a long name)
@@ -113,7 +113,7 @@ def names_a_file(text: object, folder: Path = Path()) -> Path | None:
 def named_in(module: Module) -> list[Source]:
     """The files whose names stand in a module, but for those that it writes."""
     nodes = list(ast.walk(module.tree))
-    calls = [node for node in nodes if isinstance(node, ast.Call) and _WRITES.match(ast.unparse(node))]
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _WRITES.search(ast.unparse(node))]
     written = {getattr(node.args[0], "value", None) for node in calls if node.args}
     texts = dict.fromkeys(node.value for node in nodes if isinstance(node, ast.Constant) and node.value not in written)
     return [file_source(path) for text in texts if (path := names_a_file(text, module.file.parent))]

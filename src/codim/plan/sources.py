@@ -18,7 +18,7 @@ class Source:
     files: dict[str, str]
 
     @classmethod
-    def of(cls, place: str, paths: Iterable[Path], salt: str = "") -> "Source":
+    def of(cls, place: str, paths: Iterable[Path], salt: str = "") -> Source:
         files = {str(path): sha256_of(path) for path in paths}
         return cls(place, hashlib.sha256(salt.encode() + bytes.fromhex("".join(files.values()))).hexdigest(), files)
 

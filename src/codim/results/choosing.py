@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from codim.errors import UserError
 
-Row = TypeVar("Row", bound=Mapping[str, Any])
 
-
-def matching(rows: Sequence[Row], wanted: Mapping[str, Any], what: str) -> list[Row]:
+def matching[Row: Mapping[str, Any]](rows: Sequence[Row], wanted: Mapping[str, Any], what: str) -> list[Row]:
     """The rows that have all the `wanted` values. `what` names them in an error."""
     known = list(dict.fromkeys(key for row in rows for key, value in row.items() if value is not None))
     if unknown := [key for key in wanted if not any(key in row for row in rows)]:
@@ -26,7 +24,7 @@ def matching(rows: Sequence[Row], wanted: Mapping[str, Any], what: str) -> list[
     return left
 
 
-def refuse_several(rows: Sequence[Row], identity: Callable[[Row], Hashable], what: str) -> None:
+def refuse_several[Row: Mapping[str, Any]](rows: Sequence[Row], identity: Callable[[Row], Hashable], what: str) -> None:
     """Unless the rows are all about one thing, name the columns that tell the things apart."""
     things: dict[Hashable, list[Row]] = {}
     for row in rows:
@@ -44,7 +42,7 @@ def same(ours: Any, given: Any) -> bool:
         return False
     try:
         return math.isclose(float(ours), float(given), rel_tol=1e-9)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ours == given or (ours in (None, "") and given in (None, ""))
 
 

@@ -34,7 +34,7 @@ def load(
     configfile: Place | Sequence[Place] = (),
     config: Mapping[str, Any] | None = None,
     **columns: Any,
-) -> "Run":
+) -> Run:
     """Load one trained network of a figure that the workflow has built, as in `load("fig9", codim=100, seed=3)`.
 
     It comes from the cached files that the present config and code name, so it is never outdated. Of a training run

@@ -46,7 +46,7 @@ class Findings:
         self.x = data.x_test[self.test_rows].reshape(len(self.rows), -1)
 
     @classmethod
-    def stored(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> "Findings":
+    def stored(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> Findings:
         """From the inputs that `plan.page` names."""
         measured = {key.removeprefix("model "): _read(path)[0] for key, path in files.items() if key[:6] == "model "}
         if "networks" in files:

@@ -54,9 +54,9 @@ class Sources:
     models: dict[str, ModelSource]
 
     @classmethod
-    def of(cls, study: Study) -> "Sources":
+    def of(cls, study: Study) -> Sources:
         data, test = file_source(study.data), file_source(study.test) if study.test else None
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             found = pool.map(partial(_loaded, threads=study.threads), study.given.values())
             models = dict(zip(study.given, found, strict=True))
         if study.harden and not any(each.trainable for each in models.values()):

@@ -57,7 +57,7 @@ def summary_text(findings: Findings, summary: dict[str, Any]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     paragraphs = [
         [f"On {summary['n_points']:,} test rows. Distances are {summary['units']}."],
-        ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows],
+        ["   ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows],
         summary["comparison"],
         ["What to do:", *(f"- {line}" for line in summary["advice"])],
         [*summary["geometry"], *summary["notes"], *(f"Warning: {line}" for line in summary["warnings"])],

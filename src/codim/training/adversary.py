@@ -66,7 +66,7 @@ class Adversary:
         if falls_short(self.eps, self.steps, self.step_size) and self.rule != "sign":
             warnings.warn(f"{self.steps} steps of {self.step_size} cannot reach eps = {self.eps}", stacklevel=3)
 
-    def against(self, network: Network, batch: Tensor, bounds: Bounds, fixed: Any = None) -> "Opponent":
+    def against(self, network: Network, batch: Tensor, bounds: Bounds, fixed: Any = None) -> Opponent:
         """Attacks the network's current weights, on batches like `batch`."""
         step_size = float(self.step_size or min(1, 1.5 / self.steps) * self.eps)
         ascent = Ascent(Threat.around(batch, self.norm, bounds, fixed), self.steps, step_size, self.rule)

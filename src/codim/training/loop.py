@@ -37,7 +37,7 @@ def train(
     x: Any,
     y: Tensor | ArrayLike,
     recipe: Recipe = Recipe(),  # noqa: B008 (frozen)
-    adversary: "Adversary | None" = None,
+    adversary: "Adversary | None" = None,  # noqa: UP037 (or `inspect.signature` would fail on it)
     *,
     loss: Loss | None = None,
     bounds: Bounds = None,
@@ -106,7 +106,7 @@ def epochs(
     model: nn.Module,
     batches: Batches,
     recipe: Recipe,
-    adversary: "Adversary | None" = None,
+    adversary: Adversary | None = None,
     *,
     loss: Loss | None = None,
     bounds: Bounds = None,
@@ -170,7 +170,7 @@ def epochs(
         saved.save(losses)
 
 
-def is_replayable(network: Network, example: Tensor, loss: Loss | None, opponent: "Opponent | None") -> bool:
+def is_replayable(network: Network, example: Tensor, loss: Loss | None, opponent: Opponent | None) -> bool:
     """Whether a step is safe to capture as a CUDA graph, which replays kernels and skips all Python.
 
     A user's code may branch or count, cleverhans reads from the GPU, and limits by feature are copied to it.

@@ -12,8 +12,8 @@ from codim.geometry.manifolds import Planes
 def rotated_circles(codim: int, samples: int, seed: int = 0) -> Dataset:
     """The same Circles in a uniformly random plane, so that no coordinate is always zero."""
     data = spheres(1, codim, samples, seed)
-    frame, triangle = np.linalg.qr(np.random.default_rng([seed, 1]).standard_normal((codim + 1, 2)))
-    frame = (frame * np.sign(triangle.diagonal())).T.astype(np.float32)
+    basis, triangle = np.linalg.qr(np.random.default_rng([seed, 1]).standard_normal((codim + 1, 2)))
+    frame = (basis * np.sign(triangle.diagonal())).T.astype(np.float32)
     return replace(data, x_train=data.x_train[:, :2] @ frame, x_test=data.x_test[:, :2] @ frame)
 
 
