@@ -17,11 +17,15 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def tiny_mnist(tmp_path_factory):
-    """Four gzipped IDX files of noisy bars, one bar a class, and their checksums."""
+    """Four gzipped IDX files of noisy bars, one bar a class, and their checksums.
+
+    As in MNIST, most pixels are black. With noise in all of them, 1-NN's exact radii would take half a minute.
+    """
     folder, rng, checksums = tmp_path_factory.mktemp("bars"), np.random.default_rng(0), {}
     for split, count in (("train", 300), ("test", 60)):
         labels = rng.permutation(np.arange(count) % 10).astype(np.uint8)
-        images = rng.integers(60, size=(count, 28, 28), dtype=np.uint8)
+        images = np.zeros((count, 28, 28), np.uint8)
+        images[:, 4:24, 12:16] = rng.integers(60, size=(count, 20, 4))
         images[np.arange(count), 4 + 2 * labels, 4:24] = 255
         for part, array in ((f"{split}_images", images), (f"{split}_labels", labels)):
             content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()

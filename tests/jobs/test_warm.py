@@ -17,7 +17,10 @@ from codim.jobs.handover import FOLDER_VARIABLE
 from codim.plan.digest import code_of
 from codim.plan.launcher import ONE_THREAD
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, every job starts cold")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, every job starts cold"),
+    pytest.mark.xdist_group("warm"),
+]
 
 OFFER = f"""
 import os
@@ -33,7 +36,8 @@ from codim.jobs.job import Job
 def main(job):
     exec(compile(job.settings["do"], os.path.abspath(__file__), "exec"))
 """
-WAIT = "print(os.getpid(), flush=True); time.sleep(60)"
+# Python sees a signal that comes just as a sleep begins only when that sleep ends, so each sleep is short.
+WAIT = "print(os.getpid(), flush=True); [time.sleep(0.01) for _ in range(6000)]"
 
 
 class Run:
@@ -94,6 +98,7 @@ def ends(process):
     return False
 
 
+@pytest.mark.slow
 def test_nothing_starts_until_a_job_asks_and_nothing_is_left_after_the_run(tmp_path):
     with running(tmp_path) as run:
         assert not run.warm()
@@ -111,11 +116,13 @@ def test_jobs_share_no_state(run):
     assert first[1:] == second[1:] == ["False", "None"]
 
 
+@pytest.mark.slow
 def test_a_job_has_its_own_temporary_folder(run, tmp_path):
     said = run.said("import tempfile; print(tempfile.gettempdir(), os.getppid())", TMPDIR=str(tmp_path))
     assert said[0] == f"{tmp_path} {run.warm()[0].pid}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "other", [{"OMP_NUM_THREADS": "2"}, {"device": "auto"}, {"LD_LIBRARY_PATH": "/x"}, {FOLDER_VARIABLE: "gone"}]
 )
@@ -132,17 +139,20 @@ def test_modules_are_read_and_checked_in_each_job(run):
     assert "which its digest does not cover" in run.said("import codim.datasets.idx", 1)[0]
 
 
+@pytest.mark.slow
 def test_a_file_that_a_users_module_leaves_open_is_written(run):
     (run.folder / "notes.py").write_text("notes = open('notes.txt', 'w')\nnotes.write('kept')")
     run.said("import notes", code={"notes.py": None})
     assert (run.folder / "notes.txt").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_a_library_that_one_job_loaded_is_ready_for_the_next(run):
     do = "print('jinja2' in sys.modules); import jinja2"
     assert [run.said(do)[0] for _ in range(2)] == ["False", "True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("do", "status", "message"),
     [
@@ -156,6 +166,7 @@ def test_a_failure_reaches_the_rule(run, do, status, message):
     assert run.said(do, status)[-1].startswith(message)
 
 
+@pytest.mark.slow
 def test_the_log_and_the_benchmark_describe_the_job_itself(run):
     run.said("np.ones(200 * 2**17)\nwhile time.process_time() < 0.5: pass")
     heavy = pd.read_csv(run.folder / "probe.tsv", sep="\t").iloc[0]
@@ -166,6 +177,7 @@ def test_the_log_and_the_benchmark_describe_the_job_itself(run):
     assert abs(int(line.split()[-2]) - light["max_rss"]) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_job_dies_with_its_client(run, how):
     with run.start(WAIT) as client:
@@ -179,9 +191,10 @@ def test_a_job_tidies_up_after_ctrl_c(run):
         for pid in (int(client.stdout.readline()), client.pid):
             os.kill(pid, signal.SIGINT)
         assert "tidied" in client.stdout.read().splitlines()
-    assert client.returncode
+    assert client.returncode == 128 + signal.SIGINT
 
 
+@pytest.mark.slow
 def test_all_end_when_snakemake_is_killed(tmp_path):
     with running(tmp_path) as run, run.start(WAIT) as client:
         job, [warm] = psutil.Process(int(client.stdout.readline())), run.warm()
@@ -190,6 +203,7 @@ def test_all_end_when_snakemake_is_killed(tmp_path):
         assert not run.private.exists()
 
 
+@pytest.mark.slow
 def test_jobs_start_cold_once_the_warm_process_is_killed(tmp_path):
     with running(tmp_path) as run:
         run.said("pass")

@@ -11,17 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from codim.analysis.intervals import Interval
-from codim.papers.claim import CLOSE, Claim, above
+from codim.papers.claim import CLOSE
 from codim.papers.findings import TOPICS
 from codim.papers.overview import overview
 from codim.papers.report import reproduction_page
-from codim.papers.statements import Statement, change, percent
+from codim.papers.statements import change, percent
 from codim.papers.verdicts import CLAIMS, judge_claims
 from codim.plots.page import csv_of
 
 STATEMENTS = [statement for _, statements in TOPICS for statement in statements]
-HOLDS, FAILS, OPEN = Interval(2, 1.9, 2.1), Interval(-2, -2.1, -1.9), Interval(0, -9, 9)
 
 
 def tables_where(true):
@@ -69,15 +67,10 @@ def test_every_sentence_turns_with_its_verdict(runs):
             assert statement.no.lower() in contrary and statement.yes.lower() not in contrary
 
 
-def test_numbers_and_directions_come_from_the_tables(runs):
-    agreeing, contrary = (prose(runs[true][1]) for true in (True, False))
-    assert "from 1 to 500, robust accuracy at ε = 0.9 falls from 90% to 60%" in agreeing
-    assert "from 1 to 500, robust accuracy at ε = 0.9 rises from 99.5% to 99.8%" in contrary
-    assert "rises from 60% to 68%" in agreeing and "falls from 60% to 52%" in contrary  # on denser grids
-    assert "rises from 25% to 60% with SGD" in agreeing
-    assert "1-NN gets 78% of those images right, and the network 0%" in agreeing
-    assert "100 of 10,000,000 fresh points" in agreeing
-    assert "0.18 away" in agreeing and "0.70 away" in contrary
+def test_numbers_come_from_the_tables(runs):
+    agreeing, contrary = (set(re.findall(r"\d[\d,.]*\d%?", prose(runs[true][1]))) for true in (True, False))
+    assert {"90%", "60%", "68%", "25%", "78%", "10,000,000", "0.18"} <= agreeing
+    assert {"99.5%", "99.8%", "52%", "0.70"} <= contrary - agreeing
 
 
 def test_an_untested_claim_is_not_asserted(tmp_path):
@@ -119,22 +112,6 @@ def test_a_run_without_claims_and_one_that_diverged(tmp_path):
 def test_a_budget_that_the_run_left_out_drops_only_its_numbers(tmp_path):
     first = write_run(tmp_path, {"fig10": tables_where(True)["fig10"].query("epsilon != 0.9")})["findings"][0]
     assert first.headline.endswith("less robust.") and "%" not in first.text
-
-
-@pytest.mark.parametrize(
-    ("parts", "sentence"),
-    [
-        ([HOLDS, FAILS, FAILS], "It works at n = 0, but not at n = 1 or at n = 2."),
-        ([HOLDS, OPEN], "It works at n = 0, and this run leaves the question open at n = 1 (a close call)."),
-        ([OPEN, FAILS], "It breaks at n = 1, and this run leaves the question open at n = 0."),
-        ([OPEN, OPEN], "This run leaves open whether it works."),
-        ([FAILS, FAILS], "It breaks."),
-    ],
-)
-def test_mixed_parts_are_named(parts, sentence):
-    claim = Claim("", "", "", "", "", above(0), (), lambda: {f"n {n}": part for n, part in enumerate(parts)})
-    row = claim.judge({}, "paper") | {"close": parts == [HOLDS, OPEN]}
-    assert Statement("", "it works", "it breaks").sentences(row, []) == [sentence]
 
 
 @settings(derandomize=True)

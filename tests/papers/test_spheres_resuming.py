@@ -76,7 +76,7 @@ def test_a_killed_job_resumes(tmp_path):
     spheres = {"dimension": 10, "hidden_units": 8, "relu_points": 100_000, "snapshots": [10_000], "batch_size": 50}
     config = {"figures": ["spheres_slices"], "device": "cpu", "spheres": spheres | {"other_dimensions": []}}
     whole, killed = Project(tmp_path / "whole", config), Project(tmp_path / "killed", config)
-    killed.edit("src/codim/training/checkpoint.py", "SAVE_INTERVAL = 10.0", "SAVE_INTERVAL = 0")
+    killed.change_module("training/checkpoint.py", "SAVE_INTERVAL = 0")
     process = killed.start("models", "--cores", 1, start_new_session=True)
     while not any(killed.folder.glob("data/models/*.checkpoint")):
         assert process.poll() is None, process.communicate()[0]

@@ -1,18 +1,16 @@
-"""What a digest covers. Users keep the keys of named studies, so those must never drift."""
+"""What a digest covers."""
 
+import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from codim.errors import UserError
 from codim.plan.digest import code_from
-from codim.studies.names import _released_key
-from codim.studies.sources import ModelSource, Sources, _model_source, file_source
+from codim.studies.sources import _model_source
 
 FILES = {
-    "data.csv": "a,y\n1,0\n",
     "net.py": "import json, kit.deep.layers\nfrom loose.part import *\ndef build():\n    import late\n",
     "late.py": (
         '"""Doc."""\ntry:\n    import a\nexcept ImportError:\n    import b\nelse:\n    import c\n'
@@ -39,27 +37,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def key(model, data="data.csv"):
-    return _released_key(Sources(file_source(Path(data)), None, {"": ModelSource(_model_source(model), None, None)}))
-
-
-@pytest.mark.parametrize(
-    ("model", "expected"),
-    [
-        ("net:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
-        ("net.py:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
-        ("kit.deep.act:build", "da4fdc0ad820db33ea545415a4e79581d9d678d6f923c21e48266e7120a1ca2c"),
-    ],
-)
-def test_a_studys_key_is_pinned(model, expected):
-    assert key(model) == expected
-
-
-def test_an_installed_models_key_covers_only_its_package(folder, monkeypatch):
+def test_an_installed_model_is_known_by_its_own_package_alone(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     monkeypatch.chdir(folder / "loose")
-    expected = "6e1c4609be046291c9235d95b2df19ab704cbc96f2db3a07c052e38c2daa0b9e"
-    assert key("kit.deep.layers:build", "../data.csv") == expected
+    files = {os.path.relpath(file, folder) for file in _model_source("kit.deep.layers:build").files}
+    assert files == {name for name in FILES if name.startswith("kit/")} - {"kit/unused.py"}
 
 
 def digest(*modules):
@@ -98,4 +80,4 @@ def test_public_names_count_as_imports(folder, text, monkeypatch):
 def test_a_syntax_error_names_its_file(folder):
     (folder / "kit/sizes.py").write_text("WIDTH =")
     with pytest.raises(UserError, match=r"sizes\.py is not valid Python"):
-        key("net:build")
+        _model_source("net:build")

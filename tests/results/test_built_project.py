@@ -40,15 +40,12 @@ def built(tmp_path_factory, config):
 
 @pytest.fixture
 def project(built, config, tmp_path):
-    copied = Project(tmp_path / "copy", config, built.folder)
-    for name in ("data", "figures"):
-        shutil.copytree(built.folder / name, copied.folder / name)
-    return copied
+    return Project(tmp_path / "copy", config).with_results_of(built)
 
 
 def status(project, *arguments):
     command = [sys.executable, "-c", "import codim.cli; codim.cli.main()", "status", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(project.folder / "src")}
+    environment = os.environ | {"PYTHONPATH": str(project.source)}
     return subprocess.check_output(command, cwd=project.folder, env=environment, text=True)
 
 
@@ -129,7 +126,7 @@ def test_a_session_notices_a_new_config(project, config):
 
 def test_status_names_the_edited_file_and_counts_as_snakemake_does(project):
     assert set(re.findall(r"^\S+ +(.+)", status(project), re.M)[1:]) == {"built"}
-    project.edit("src/codim/jobs/accuracy.py", "np.int32", "np.int64")
+    project.change_module("jobs/accuracy.py")
     shutil.rmtree(project.folder / "data/adversarial")
     said, jobs = status(project), project.planned()
     assert re.search(r"fig10.pdf +out of date.*\n +codim/jobs/accuracy.py changed\n\S", said)
@@ -150,7 +147,7 @@ def test_a_change_of_style_only_redraws(project):
 
 def test_a_colleague_redraws_everything_from_the_evaluations(built, config, tmp_path):
     without_mnist = config | {"mnist": config["mnist"] | {"folder": None}}
-    colleague = Project(tmp_path / "colleague", without_mnist, built.folder)
+    colleague = Project(tmp_path / "colleague", without_mnist)
     shutil.copytree(built.folder / "data/evaluations", colleague.folder / "data/evaluations")
     assert not re.search("dataset|train|attack|evaluate", status(colleague))
     colleague.run("--cores", 1)

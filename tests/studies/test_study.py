@@ -64,7 +64,6 @@ def planned(**options):
     return studies.page(config, "s", config.studies["s"])
 
 
-@pytest.mark.slow
 def test_a_study_from_end_to_end(tmp_path):
     folder = tmp_path / "a folder"
     (folder / "config").mkdir(parents=True)

@@ -30,8 +30,7 @@ def test_the_smoke_dag_on_slurm(tmp_path, smoke_config, smoke_project):
     pd.DataFrame(points, columns=list("abc")).assign(kind=labels).to_csv(tmp_path / "my data.csv", index=False)
     studies = {"studies": {"tiny": {"data": str(tmp_path / "my data.csv"), "label": "kind", "points": 10}}}
     local, cluster = (Project(tmp_path / name, smoke_config | studies) for name in ("local", "cluster"))
-    for name in ("data", "figures"):
-        shutil.copytree(smoke_project.folder / name, local.folder / name)
+    local.with_results_of(smoke_project)
     smoke = "all", "studies", "--configfile", "config/smoke.yaml"
     polling = "--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", 2
     # At this scale every job is short, and each submission costs two starts of Snakemake.

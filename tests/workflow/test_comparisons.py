@@ -9,8 +9,6 @@ from project import ROOT, TINY, Project
 
 import codim
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def project(tmp_path):
@@ -30,12 +28,12 @@ def test_two_depths_and_two_activations_on_noisy_tori(project, monkeypatch):
     kinds = rows.groupby(["hidden_layers", "activation"])["kind"].agg(list)
     assert kinds.pop((1, "relu")) == ["exact"] * 2 and kinds.tolist() == [["worst_case"] * 2] * 3
     monkeypatch.chdir(project.folder)
-    monkeypatch.setenv("PYTHONPATH", str(project.folder / "src"))
     run = codim.load("torus", hidden_layers=2, activation="tanh", seed=1)
     assert [type(layer).__name__ for layer in run.model] == ["Linear", "Tanh", "Linear", "Tanh", "Linear"]
     assert (codim.predict(run.model, run.x) == run.y).mean() == pytest.approx(rows["accuracy"].iloc[-1])
 
 
+@pytest.mark.slow
 def test_ones_own_manifold_architecture_training_measure_and_plot(project):
     project.run("figures/helices.pdf", "figures/noise.pdf", "--cores", 2)
     helices, noise = (pd.read_csv(project.folder / f"figures/{name}.csv") for name in ("helices", "noise"))
@@ -46,6 +44,7 @@ def test_ones_own_manifold_architecture_training_measure_and_plot(project):
     assert "the measure my_method:median_distance must return" in said
 
 
+@pytest.mark.slow
 def test_a_failed_job_ends_with_a_short_message(tmp_path):
     project = Project(tmp_path, {"comparisons": {"own": {"manifold": "mine:points", "dimension": 1, "retrainings": 1}}})
     (tmp_path / "mine.py").write_text("def points(seed): return 1")

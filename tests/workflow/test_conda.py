@@ -88,7 +88,7 @@ def test_the_environment_borrows_codim_and_nothing_beside_it(prefix, tmp_path, m
 @pytest.mark.slow
 def test_jobs_run_in_the_environment_with_the_planners_codim(prefix, tmp_path):
     project, programs = Project(tmp_path / "project", {"experiments": ["probe"]}), tmp_path / "conda/bin"
-    shutil.copy(ROOT / "constraints.txt", project.folder)
+    shutil.copy(ROOT / "constraints.txt", project.with_own_source().folder)
     (project.folder / "probe.py").write_text(PROBE)
     programs.mkdir(parents=True)
     (programs / "activate").write_text('export CONDA_PREFIX="$1"')

@@ -84,7 +84,7 @@ def test_as_a_module(folder):
 
 @pytest.mark.slow
 def test_a_read_only_install_and_home(tmp_path):
-    project, home = Project(tmp_path / "project"), tmp_path / "home"
+    project, home = Project(tmp_path / "project").with_own_source(), tmp_path / "home"
     home.mkdir()
     for cache in list(project.folder.rglob("__pycache__")):
         shutil.rmtree(cache)

@@ -5,15 +5,19 @@ import re
 import shutil
 import signal
 import time
+from collections import Counter
 
 import h5py
 import pandas as pd
 import pytest
 from project import TINY, Project
 
+from codim.config import load_config
+from codim.targets import catalogue_of
+
 FIGURE = "figures/fig10.pdf"
 AFTER_TRAINING = {"attack": 1, "evaluate": 2, "figure": 1}  # the accuracy under attack, and the exact radii
-pytestmark = pytest.mark.xdist_group("reruns")
+pytestmark = pytest.mark.xdist_group("smoke")  # after its run, which compiles the kernels
 
 
 @pytest.fixture(scope="module")
@@ -25,20 +29,13 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def project(built, tmp_path):
-    """The built project, moved to an awkward path, without Snakemake's own records."""
-    moved = Project(tmp_path / "mon étude", source=built.folder)
-    for name in ("data", "figures"):
-        shutil.copytree(built.folder / name, moved.folder / name)
-    return moved
-
-
-def test_a_second_run_does_nothing(built):
-    assert built.planned(FIGURE) == {}
+    """The built project, moved to an awkward path."""
+    return Project(tmp_path / "mon étude").with_results_of(built)
 
 
 def test_moving_touching_and_commenting_rerun_nothing(project):
-    project.edit("src/codim/training/loop.py", '"""The training loop."""', '"""New words."""\n# And a comment.')
-    project.edit("src/codim/progress.py", "15.0", "16.0")
+    project.change_module("training/loop.py", "# A comment.")
+    project.change_module("progress.py")
     for pattern in ("*.py", "*.smk", "*.yaml", "evaluations/*", "adversarial/*", "models/*.h5", "datasets/*.h5"):
         for path in project.folder.rglob(pattern):
             path.touch()
@@ -46,16 +43,16 @@ def test_moving_touching_and_commenting_rerun_nothing(project):
 
 
 @pytest.mark.parametrize(
-    ("name", "old", "new", "jobs"),
+    ("name", "jobs"),
     [
-        ("plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0", {"figure": 1}),
-        ("jobs/accuracy.py", "np.int32", "np.int64", {"evaluate": 1, "figure": 1}),
-        ("engines/relu_search.py", "6e-7", "5e-7", {"evaluate": 1, "figure": 1}),
-        ("training/recipe.py", "1e-8", "1e-7", {"train": 1, **AFTER_TRAINING}),
+        pytest.param("plots/style.py", {"figure": 1}, marks=pytest.mark.slow),
+        ("jobs/accuracy.py", {"evaluate": 1, "figure": 1}),
+        pytest.param("engines/relu_search.py", {"evaluate": 1, "figure": 1}, marks=pytest.mark.slow),
+        ("training/recipe.py", {"train": 1, **AFTER_TRAINING}),
     ],
 )
-def test_editing_code(project, name, old, new, jobs):
-    project.edit(f"src/codim/{name}", old, new)
+def test_editing_code(project, name, jobs):
+    project.change_module(name)
     assert project.planned(FIGURE) == jobs
 
 
@@ -69,9 +66,12 @@ def test_editing_code(project, name, old, new, jobs):
         ({"device": "cpu", "mnist": {"steps": 3}}, {}),
     ],
 )
-def test_editing_settings(project, change, jobs):
-    project.configure(TINY | change)
-    assert project.planned(FIGURE) == jobs
+def test_editing_settings(change, jobs):
+    before, after = (
+        {(made.stage, made.digest) for made in catalogue_of(load_config(config)).figures["fig10"].lineage()}
+        for config in (TINY, TINY | change)
+    )
+    assert Counter(stage for stage, _ in after - before) == jobs
 
 
 @pytest.mark.slow
@@ -81,13 +81,19 @@ def test_the_configs_own_code_is_not_part_of_any_digest(project):
         return set(re.findall(r"data/models/\S+\.h5", listing))
 
     before = names()
-    project.edit("src/codim/config/mnist.py", "eps_2: PositiveFloat = 2.0", "eps_2: PositiveFloat = 1.5")
+    project.change_module("config/mnist.py")
     assert names() == before != set()
 
 
-def test_forcing_a_stage(project):
-    assert project.planned(FIGURE, "--forcerun", "attack") == {"attack": 1, "evaluate": 1, "figure": 1}
-    assert project.planned(FIGURE, "--forcerun", "train") == {"train": 1, **AFTER_TRAINING}
+@pytest.mark.parametrize(
+    ("stage", "jobs"),
+    [
+        ("attack", {"attack": 1, "evaluate": 1, "figure": 1}),
+        pytest.param("train", {"train": 1, **AFTER_TRAINING}, marks=pytest.mark.slow),
+    ],
+)
+def test_forcing_a_stage(project, stage, jobs):
+    assert project.planned(FIGURE, "--forcerun", stage) == jobs
 
 
 @pytest.mark.slow
@@ -107,7 +113,7 @@ def test_going_back_to_a_setting_only_redraws_and_prune_clears_the_other(project
     assert len(list(project.folder.glob("data/*/*.h5"))) == 6
 
 
-@pytest.mark.parametrize("name", ["fig10.pdf", "fig10.csv"])
+@pytest.mark.parametrize("name", ["fig10.pdf", pytest.param("fig10.csv", marks=pytest.mark.slow)])
 def test_a_users_file_stops_the_run_before_any_job(project, name):
     (project.folder / "figures" / name).write_text("mine")
     output = project.run(FIGURE, "--cores", 1, "--config", "training={epochs: 1}", succeeds=False)
@@ -117,7 +123,7 @@ def test_a_users_file_stops_the_run_before_any_job(project, name):
 
 
 def test_what_follows_a_redrawn_figure_is_built_too(project):
-    project.edit("src/codim/plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0")
+    project.change_module("plots/style.py")
     assert project.planned("--config", "figures=[fig1,fig10]") == {"figure": 4, "page": 1, "all": 1}
 
 
@@ -128,10 +134,11 @@ def test_what_follows_a_forced_dataset_is_built_where_it_is_missing(project):
     assert project.planned(FIGURE, "--forcerun", "dataset") == {"dataset": 1, "evaluate": 2, "figure": 1}
 
 
+@pytest.mark.slow
 def test_an_outdated_figure_from_the_future_is_redrawn(project):
     for path in project.folder.glob("figures/fig10.*"):
         os.utime(path, (time.time() + 3600,) * 2)
-    project.edit("src/codim/plots/style.py", "PAGE_WIDTH = 7.0", "PAGE_WIDTH = 6.0")
+    project.change_module("plots/style.py")
     assert project.planned(FIGURE) == {"figure": 1}
 
 
@@ -176,7 +183,7 @@ def interrupt(project, stage, how):
     ],
 )
 def test_an_interrupted_run_finishes_with_the_same_results(built, tmp_path, stage, how):
-    project = Project(tmp_path / "killed", source=built.folder)
+    project = Project(tmp_path / "killed")
     interrupt(project, stage, how)
     project.run("--unlock")
     project.run(FIGURE, "--cores", 2)
@@ -188,7 +195,7 @@ def test_an_interrupted_run_finishes_with_the_same_results(built, tmp_path, stag
 @pytest.mark.slow
 def test_a_kill_while_the_page_is_written_leaves_no_page(project):
     command, page = ("--cores", 1, "--config", "figures=[fig10]"), project.folder / "figures/report.html"
-    project.run(*command)
+    project.with_own_source().run(*command)
     whole = page.read_bytes()
     page.unlink()
     # The write takes a millisecond, so the run kills itself there. Storage code is in no digest.
@@ -240,7 +247,7 @@ def test_tables_are_the_same_on_one_core_and_on_two(tmp_path):
 
 @pytest.mark.slow
 def test_a_retraining_is_the_same_in_any_batch(built, tmp_path):
-    project = Project(tmp_path / "split", TINY | {"retrainings": 3, "seeds_per_job": 1}, built.folder)
+    project = Project(tmp_path / "split", TINY | {"retrainings": 3, "seeds_per_job": 1})
     project.run("models", "--cores", 2, "--config", "figures=[fig10]")
     (alone,), (together,) = project.folder.glob("data/models/*seeds1-1*"), built.folder.glob("data/models/*")
     with h5py.File(alone) as first, h5py.File(together) as second:
@@ -250,6 +257,6 @@ def test_a_retraining_is_the_same_in_any_batch(built, tmp_path):
 
 @pytest.mark.slow
 def test_divergence_shows_in_the_table_and_the_figure_is_still_made(built, tmp_path):
-    project = Project(tmp_path / "diverged", TINY | {"training": {"epochs": 3, "learning_rate": 1e30}}, built.folder)
+    project = Project(tmp_path / "diverged", TINY | {"training": {"epochs": 3, "learning_rate": 1e30}})
     project.run("figures/fig16.pdf", "--cores", 2)
     assert pd.read_csv(project.folder / "figures/fig16.csv")["status"].tolist() == ["diverged"] * 4

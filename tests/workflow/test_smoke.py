@@ -7,6 +7,8 @@ import pytest
 import yaml
 from project import ROOT
 
+import codim
+
 pytestmark = pytest.mark.xdist_group("smoke")
 ACCURACY_COLUMNS = {
     *("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "epsilon", "classifier"),
@@ -52,6 +54,15 @@ def test_figure_10_attacks_the_network_and_spares_nearest_neighbours(project):
     accuracy = rows[rows["kind"] != "exact"].groupby(["classifier", "epsilon"])["accuracy"].mean()
     assert accuracy["network", 0.9] < accuracy["network", 0]
     assert (accuracy["nearest_neighbor"] == 1).all()
+
+
+def test_a_loaded_network_on_its_examples_gives_the_figures_numbers(project):
+    smoke = yaml.safe_load((ROOT / "config/smoke.yaml").read_text())
+    run = codim.load("fig10", folder=project.folder, config=smoke, seed=1)
+    rows = table(project, "fig10").query("seed == 1 and classifier == 'network' and epsilon == 0.9").set_index("kind")
+    for kind, attack in ("attack", "bim"), ("exact", "exact"):
+        labels = codim.predict(run.model, run.examples(attack, 0.9))
+        assert (labels == run.y).mean() == pytest.approx(rows.loc[kind, "accuracy"])
 
 
 def test_angle_shares_sum_to_one(project):

@@ -99,12 +99,12 @@ def test_a_job_publishes_nothing_that_its_digest_does_not_describe(code, message
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("whole"), {"retrainings": 2, "codimensions": [1]})
+    project = Project(tmp_path_factory.mktemp("whole"), {"retrainings": 2, "codimensions": [1]}).with_own_source()
     return project, cached_names(project)
 
 
 def cached_names(project):
-    return set(re.findall(r"data/\w+/(?:temporary/)?\S+-[0-9a-f]{12}\.h5", project.run("--dry-run")))
+    return {path for _, path, _ in project.digests() if path.startswith("data/")}
 
 
 @pytest.mark.xdist_group("narrow")
@@ -141,11 +141,10 @@ def test_an_edit_reruns_only_jobs_that_can_run_it(whole, edited, untouched, touc
     assert redone and not redone & after
 
 
-@pytest.mark.xdist_group("narrow")
-def test_a_dry_run_leaves_nothing_to_clean_up(whole):
-    names = {path.name for path in whole[0].folder.iterdir()}
-    assert names == {".snakemake", "Snakefile", "config", "profiles", "src", "workflow"}
-    assert not (whole[0].folder / ".snakemake/jobs").exists()
+def test_a_dry_run_leaves_nothing_to_clean_up(tmp_path):
+    assert Project(tmp_path).planned("figures/fig10.pdf")
+    assert {path.name for path in tmp_path.iterdir()} == {".snakemake", "Snakefile", "config", "profiles", "workflow"}
+    assert not (tmp_path / ".snakemake/jobs").exists()
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 import psutil
 import pytest
-from project import TINY, Project
+from project import ROOT, TINY, Project
 
 from codim.plan.launcher import ONE_THREAD
 
@@ -43,7 +43,7 @@ def test_forked_jobs_write_the_same_bytes_as_cold_ones(tmp_path):
     assert not psutil.pid_exists(int(parent["process"]))
     assert not long_unused.exists()
 
-    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(tmp_path / "src")}
+    environment = os.environ | ONE_THREAD
     logs = [log for stage in ("train", "attack", "evaluate") for log in tmp_path.glob(f"logs/{stage}/*.log")]
     assert len(logs) == 4
     for log in logs:
@@ -51,6 +51,6 @@ def test_forked_jobs_write_the_same_bytes_as_cold_ones(tmp_path):
         output = tmp_path / json.loads(description)["output"]
         forked = output.read_bytes()
         output.unlink()
-        command = [sys.executable, "-P", "-m", "codim.jobs", f"workflow/scripts/{log.parent.name}.py"]
+        command = [sys.executable, "-P", "-m", "codim.jobs", ROOT / f"workflow/scripts/{log.parent.name}.py"]
         subprocess.run(command, input=description, cwd=tmp_path, env=environment, check=True)
         assert output.read_bytes() == forked
