@@ -15,6 +15,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The workflow's tests start first and compile the kernels. Those that would compile them too come last."""
+    items.sort(key=lambda item: item.path.parent.name in ("attacks", "certify", "engines", "studies", "training"))
+
+
 @pytest.fixture(scope="session")
 def tiny_mnist(tmp_path_factory):
     """Four gzipped IDX files of noisy bars, one bar a class, and their checksums.

@@ -22,6 +22,7 @@ def project(tmp_path):
     return Project(tmp_path, TINY | small | {"comparisons": comparisons})
 
 
+@pytest.mark.xdist_group("smoke")
 def test_two_depths_and_two_activations_on_noisy_tori(project, monkeypatch):
     project.run("figures/torus.pdf", "figures/torus.svg", "--cores", 2)
     rows = pd.read_csv(project.folder / "figures/torus.csv").query("classifier == 'network' and epsilon == 0")

@@ -47,6 +47,7 @@ def test_init_never_overwrites(folder, capsys):
     assert "kept your" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_job_with_one_thread_uses_one(folder):
     (folder / "probe.py").write_text("""
 def declare(config):

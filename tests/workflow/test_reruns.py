@@ -17,7 +17,7 @@ from codim.targets import catalogue_of
 
 FIGURE = "figures/fig10.pdf"
 AFTER_TRAINING = {"attack": 1, "evaluate": 2, "figure": 1}  # the accuracy under attack, and the exact radii
-pytestmark = pytest.mark.xdist_group("smoke")  # after its run, which compiles the kernels
+pytestmark = pytest.mark.xdist_group("smoke")  # so that the two runs do not compile the same kernels at once
 
 
 @pytest.fixture(scope="module")
