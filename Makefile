@@ -17,7 +17,7 @@ INSTALL := $(or $(INSTALL_$(INSTALLER)),$(error INSTALLER must be pip or uv)) --
 HELD := $(shell cat .venv/torch 2>/dev/null)
 TORCH := $(or $(HELD),cuda)
 CPU_INDEX := https://download.pytorch.org/whl/cpu
-DOWNLOAD_cuda := 3.1 GB, of which 2.7 GB is PyTorch with CUDA. Without an NVIDIA GPU, make TORCH=cpu needs only 0.6 GB
+DOWNLOAD_cuda := 3.5 GB, of which 3.1 GB is PyTorch with CUDA. Without an NVIDIA GPU, make TORCH=cpu needs only 0.6 GB
 DOWNLOAD_cpu := 0.6 GB
 
 ifndef DOWNLOAD_$(TORCH)
