@@ -15,6 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.tree._tree import Tree
 from torch import nn
 
 import codim
@@ -94,6 +95,16 @@ def test_a_pickle_of_a_notebooks_class_gets_its_remedy(tmp_path):
     (tmp_path / "m.pkl").write_bytes(b"c__main__\nMyScaler\n.")
     with pytest.raises(UserError, match=r"MyScaler.*Move that code into a module"):
         codim.load_model(tmp_path / "m.pkl")
+
+
+def test_a_tree_of_an_earlier_scikit_learn_gets_its_remedy(tmp_path):
+    class EarlierTree:
+        def __reduce__(self):
+            return Tree, (2, np.array([2]), 1)  # without the counts of categories
+
+    joblib.dump(EarlierTree(), tmp_path / "m.joblib")
+    with pytest.raises(UserError, match="another version of its library"):
+        codim.load_model(tmp_path / "m.joblib")
 
 
 def test_a_skops_file_brings_no_function_along(tmp_path):

@@ -12,6 +12,9 @@ from codim.models.formats import PICKLE_SUFFIXES
 
 _TRUSTED_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 _TRUSTED_TYPES = ("collections.OrderedDict", "collections.defaultdict", "numpy.dtype")
+_OTHER_VERSION = (
+    "Unless the file is damaged, another version of its library saved it. Install that version, or fit the model again."
+)
 
 
 def read_pickle(path: Path) -> Any:
@@ -80,7 +83,7 @@ READERS |= dict.fromkeys(PICKLE_SUFFIXES, read_pickle)
 
 def read_estimator(path: Path) -> Any:
     """The classifier in a file whose name ends as one of the `READERS` does."""
-    with explained_failure(f"loading {path} raised"):
+    with explained_failure(f"loading {path} raised", _OTHER_VERSION):
         return checked_model(READERS["." + path.name.lower().rpartition(".")[2]](path), path)
 
 

@@ -13,7 +13,7 @@ _EXTRAS = {
 
 
 @contextmanager
-def explained_failure(what: str) -> Iterator[None]:
+def explained_failure(what: str, advice: str = "") -> Iterator[None]:
     """Any error becomes a `UserError` that begins with `what`: damaged files and users' code raise anything."""
     try:
         yield
@@ -26,7 +26,7 @@ def explained_failure(what: str) -> Iterator[None]:
                     f"the model needs {packages[error.name]}, which is not installed. Run `pip install '.[{extra}]'` "
                     f"in codim's clone, or `pip install {' '.join(packages.values())}`."
                 ) from None
-        raise UserError(f"{what} {type(error).__name__}: {summary_of(error)}") from error
+        raise UserError(f"{what} {type(error).__name__}: {summary_of(error)}\n{advice}".rstrip()) from error
 
 
 def summary_of(error: Exception) -> str:
