@@ -27,6 +27,7 @@ ifneq ($(TORCH),$(or $(HELD),$(TORCH)))
 $(error .venv was made with TORCH=$(HELD). To switch, delete .venv first)
 endif
 
+.DELETE_ON_ERROR:
 .PHONY: figure install pins test test-slow lint docs
 
 figure: $(INSTALLED)

@@ -65,6 +65,15 @@ def test_make_takes_the_right_python_from_the_path(make, tmp_path):
     assert (tmp_path / f".venv/lib/python{sysconfig.get_python_version()}/site-packages/pip").exists()
 
 
+def test_an_environment_that_could_not_be_finished_is_made_again(make, tmp_path):
+    """As on Debian without the package python3.14-venv."""
+    failing = tmp_path / "programs/failing"
+    failing.write_text(f'#!/bin/sh\n[ "$1" = -c ] && exit\npython{VERSION} "$@" --without-pip\nexit 1\n')
+    failing.chmod(0o755)
+    assert make("PYTHON=failing").returncode
+    assert f"python{VERSION} -m venv" in make("--dry-run").stdout
+
+
 def test_another_python_is_refused_before_anything_is_installed(make, tmp_path):
     assert f"python3 is not Python {VERSION}" in make("PYTHON=python3").stderr
     assert not (tmp_path / ".venv").exists()

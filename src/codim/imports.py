@@ -56,24 +56,18 @@ def read_module(file: Path, package: tuple[str, ...] = (), *, typing: bool = Tru
     return Module(file, tree, tuple(_imports(tree, package, typing)), hashlib.sha256(source).hexdigest())
 
 
-def _statements(node: ast.AST, typing: bool = True) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but it skips expressions, which are most of a tree."""
-    yield node
+def _imports(node: ast.AST, package: tuple[str, ...], typing: bool) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        above = package[: len(package) + 1 - node.level] if node.level else ()
+        base = [*above, node.module] if node.module else list(above)
+        yield ".".join(base)
+        yield from (".".join([*base, alias.name]) for alias in node.names)
     unrun = not typing and isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
-    for block in _BLOCKS[unrun:]:
+    for block in _BLOCKS[unrun:]:  # an import is a statement, so expressions, which are most of a tree, are skipped
         for child in getattr(node, block, ()):
-            yield from _statements(child, typing)
-
-
-def _imports(tree: ast.Module, package: tuple[str, ...], typing: bool) -> Iterator[str]:
-    for node in _statements(tree, typing):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            above = package[: len(package) + 1 - node.level] if node.level else ()
-            base = [*above, node.module] if node.module else list(above)
-            yield ".".join(base)
-            yield from (".".join([*base, alias.name]) for alias in node.names)
+            yield from _imports(child, package, typing)
 
 
 def digest_of(value: Any) -> str:
@@ -82,7 +76,28 @@ def digest_of(value: Any) -> str:
 
 def meaning_of(tree: ast.Module) -> str:
     """The digest of a module's code without its comments, docstrings and layout, which it drops from `tree`."""
-    for node in _statements(tree):
-        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False):
-            del node.body[0]
-    return digest_of(ast.dump(tree))
+    tokens: list[str] = []
+    pending: list[Any] = [tree]
+    # `ast.dump` is slower, and it recurses, so it fails on the long sums of generated code.
+    while pending:
+        node = pending.pop()
+        kind = type(node)
+        if kind is ast.Name:  # the commonest node; the general case gives the same tokens
+            tokens += "Name(id)", repr(node.id)
+        elif kind is ast.Constant:
+            tokens.append(repr(node.value))
+        elif kind is list:
+            tokens.append(f"[{len(node)}]")
+            pending += node
+        elif isinstance(node, ast.AST):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False):
+                del node.body[0]
+            filled = []
+            for name in node._fields:
+                if name != "ctx" and (value := getattr(node, name, None)) is not None and value != []:
+                    filled.append(name)
+                    pending.append(value)
+            tokens.append(f"{kind.__name__}({','.join(filled)})")
+        else:
+            tokens.append(repr(node))
+    return digest_of(tokens)

@@ -1,6 +1,6 @@
 """The nearest error of a linear classifier within a box, one point at a time."""
 
-# For Numba's cache, a digest of the files compiled into this one: e45317b4b0eb
+# For Numba's cache, a digest of the files compiled into this one: 0fc8069b76a7
 
 import numpy as np
 from numba import njit

@@ -1,6 +1,6 @@
 """Compiled loops that take points into the row-space kernel's hidden-unit coordinates, and back out."""
 
-# For Numba's cache, a digest of the files compiled into this one: c398d6ee1ab0
+# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
 
 import math
 

@@ -7,7 +7,7 @@ A step is a chain of roots and divisions, each waiting for the last. So a block 
 lane of a vector. A set of its points, or of a point's units, is an integer with a bit for each.
 """
 
-# For Numba's cache, a digest of the files compiled into this one: c398d6ee1ab0
+# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
 
 import math
 from typing import Any

@@ -1,6 +1,6 @@
 """Matrix products that skip zeros. Few units are active at any one point, and data of high codimension is mostly 0."""
 
-# For Numba's cache, a digest of the files compiled into this one: c398d6ee1ab0
+# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
 
 import numpy as np
 from numba import njit

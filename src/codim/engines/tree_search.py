@@ -1,6 +1,6 @@
 """The cheapest cell in which a tree ensemble errs, by branch and bound. `tree_bound` defines the terms."""
 
-# For Numba's cache, a digest of the files compiled into this one: dcb4f4ed2e64
+# For Numba's cache, a digest of the files compiled into this one: 3ec01c7e6075
 
 import numpy as np
 from numba import njit
