@@ -6,12 +6,15 @@ import pytest
 from cells import by_enumeration
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn import ensemble, tree
+from sklearn import ensemble, multiclass, tree
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import codim
+from codim.datasets.columns import Columns
+from codim.errors import UserError
+from codim.models.suited import suited
 
 MARKED = {"categorical_features": [0, 2], "max_depth": 5, "random_state": 0}
 MODELS = {
@@ -101,3 +104,40 @@ def test_bagged_trees_that_take_different_columns_as_categories_are_attacked_wit
     found, held = codim.radius_bracket(model, x, y, effort=0.1), [each[0] for each in model.estimators_features_]
     fooled = np.isfinite(found.upper)
     assert fooled.any() and (found.witness[fooled][:, held] == x[fooled][:, held]).all()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        multiclass.OneVsRestClassifier,
+        lambda forest: ensemble.VotingClassifier([("a", forest), ("b", tree.DecisionTreeClassifier(random_state=0))]),
+        lambda forest: ensemble.BaggingClassifier(forest, 2, random_state=0),
+    ],
+)
+def test_a_wrapper_around_forests_is_attacked_with_their_categories_fixed(wrap):
+    x, y = rows_of(0)
+    model = wrap(MODELS["forest"]()).fit(x, y)
+    x, y = x[:4], model.predict(x[:4])
+    with pytest.raises(TypeError, match="nor made of trees"):
+        codim.exact_radius(model, x, y)
+    found = codim.radius_bracket(model, x, y, effort=0.1)
+    fooled = np.isfinite(found.upper)
+    assert fooled.any() and (found.witness[fooled, ::2] == x[fooled, ::2]).all()
+
+
+@pytest.mark.parametrize("standardized", [False, True])
+@pytest.mark.parametrize(
+    ("first", "step", "kept"),
+    [(1, 1, True), (1234567, 1, True), (0.5, 0.25, True), (123456789, 11111111, False), (0, 1 / 3, False)],
+)
+def test_a_study_gives_the_model_its_own_categories_or_refuses(first, step, kept, standardized):
+    x, y = rows_of(0)
+    x[:, 0] = first + step * (x[:, 0] + 15) / 10
+    model = MODELS["tree"]().fit(x, y)
+    columns = Columns(list("abcd"), {}, *([x.std(0).tolist(), x.mean(0).tolist()] if standardized else []))
+    points = columns.measured(x)
+    if kept:
+        assert (suited(model, points, ["0", "1"], columns).classifier.predict(points) == model.predict(x)).all()
+    else:
+        with pytest.raises(UserError, match=r"\['a'\] as categories, and their numbers have more digits"):
+            suited(model, points, ["0", "1"], columns)

@@ -107,6 +107,14 @@ def test_a_tree_of_an_earlier_scikit_learn_gets_its_remedy(tmp_path):
         codim.load_model(tmp_path / "m.joblib")
 
 
+def test_a_skops_file_of_trees_with_categories_comes_back(tmp_path):
+    x = np.arange(80).reshape(40, 2) % 6
+    skops.io.dump(
+        model := RandomForestClassifier(3, categorical_features=[0]).fit(x, x[:, 0] == 2), tmp_path / "m.skops"
+    )
+    np.testing.assert_array_equal(codim.load_model(tmp_path / "m.skops").predict_proba(x), model.predict_proba(x))
+
+
 def test_a_skops_file_brings_no_function_along(tmp_path):
     skops.io.dump(make_pipeline(FunctionTransformer(os.getcwd), LogisticRegression()), tmp_path / "m.skops")
     with pytest.raises(UserError, match=r"getcwd.*could run"):

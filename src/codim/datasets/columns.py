@@ -51,6 +51,13 @@ class Columns:
                 values[first : first + size] = self._snapped(rows[first : first + size].astype(float))
         return values.reshape(x.shape)
 
+    def blurred(self, x: NDArray) -> NDArray[np.bool_]:
+        """Marks the features (d,) of `x` (n, ...) whose values have too many digits for float32 to give them back."""
+        values = self.in_own_units(rows := x.reshape(len(x), -1))
+        is_short = np.char.mod("%.6g", values).astype(float) == values
+        is_apart = (self.measured(values - 1) != rows) & (self.measured(values + 1) != rows)
+        return ~np.where(values == values.round(), is_apart, is_short).all(0)
+
     def frame(self, x: NDArray) -> pd.DataFrame:
         """The rows `x` (n, ...) of a table, as the user would have written them."""
         import pandas as pd  # a study of arrays does without it

@@ -12,6 +12,7 @@ from codim.models.formats import PICKLE_SUFFIXES
 
 _TRUSTED_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 _TRUSTED_TYPES = ("collections.OrderedDict", "collections.defaultdict", "numpy.dtype")
+_TRUSTED_FUNCTION = "sklearn.utils.validation.check_array"  # trees with categories pass their numbers through it
 _OTHER_VERSION = (
     "Unless the file is damaged, another version of its library saved it. Install that version, or fit the model again."
 )
@@ -50,7 +51,7 @@ def _is_trusted(name: str) -> bool:
     if not name.startswith(_TRUSTED_LIBRARIES):
         return name in _TRUSTED_TYPES
     found = resolve_name(":".join(name.rsplit(".", 1)))
-    return isinstance(found, type) and found.__module__.startswith(_TRUSTED_LIBRARIES)
+    return name == _TRUSTED_FUNCTION or (isinstance(found, type) and found.__module__.startswith(_TRUSTED_LIBRARIES))
 
 
 def read_xgboost(path: Path) -> Any:

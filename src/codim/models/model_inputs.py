@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _METHODS = {"predict", "predict_proba", "decision_function", "transform"}
+_OF_MEMBERS = {f"{kind}Classifier" for kind in ("Bagging", "AdaBoost", "Voting", "Stacking", "OneVsRest", "OneVsOne")}
 
 
 def is_a(model: Any, module: str, *names: str) -> bool:
@@ -53,11 +54,14 @@ def booster_of(model: Any) -> Any:
     return model if is_a(model, "xgboost", "Booster") or is_a(model, "lightgbm", "Booster") else None
 
 
-def category_encoder(model: Any) -> Any:
-    """The scikit-learn model itself, or else the first of its bagged or boosted copies, if that encodes categories."""
-    is_of_copies = kind_of(model) in ("BaggingClassifier", "AdaBoostClassifier")
-    encoder = model.estimators_[0] if is_of_copies else model
-    return None if getattr(encoder, "is_categorical_", None) is None else encoder
+def _marked_categorical(model: Any) -> set[int]:
+    """The places of the columns that a scikit-learn model, or any of its members, takes as categories."""
+    if getattr(model, "is_categorical_", None) is not None:
+        return set(np.flatnonzero(model.is_categorical_).tolist())
+    members = model.estimators_ if kind_of(model) in _OF_MEMBERS else ()
+    seen = getattr(model, "estimators_features_", None)  # a bagged member has its own columns
+    places = ((index, place) for index, member in enumerate(members) for place in _marked_categorical(member))
+    return {int(seen[index][place]) if seen else place for index, place in places}
 
 
 def margins_of(model: Any, given: Any) -> NDArray:
@@ -192,12 +196,11 @@ class Inputs:
 
     def categorical(self) -> list[int]:
         """The places of the last step's columns that it takes as categories."""
-        if (encoder := category_encoder(self.last)) is not None:
-            seen = getattr(self.last, "estimators_features_", [np.arange(len(encoder.is_categorical_))])
-            return np.unique(np.array(seen)[:, encoder.is_categorical_]).tolist()
+        if self.booster is None:
+            return sorted(_marked_categorical(self.last))
         if is_a(self.booster, "xgboost", "Booster"):
             return [place for place, kind in enumerate(self.booster.feature_types or ()) if kind == "c"]
-        params = {} if self.booster is None else self.booster.params
+        params = self.booster.params
         return [int(place) for place in params.get("categorical_column", params.get("categorical_feature", ()))]
 
     @cached_property

@@ -81,6 +81,11 @@ def suited(
         features = getattr(model, "feature_names_in_", map(columns.feature_name, layout.order or range(x[0].size)))
         notes.append(f"The model got each category as a feature of 0 or 1, in this order: {', '.join(features)}.")
     if isinstance(best.classifier, Estimator) and (coded := best.classifier.categories(x)).any():
+        if (lost := coded & columns.blurred(x)).any():
+            raise UserError(
+                f"the model takes {best.classifier.named(lost)} as categories, and their numbers have more digits "
+                "than a study keeps. Give those categories names or smaller numbers, and fit the model again."
+            )
         notes.append(f"The model takes {best.classifier.named(coded)} as categories, so its attacks leave them alone.")
     if isinstance(model, OnnxModel):
         try:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from codim.fingerprints import fingerprint
-from codim.models.model_inputs import category_encoder, kind_of, two_columns
+from codim.models.model_inputs import kind_of, two_columns
 from codim.models.preprocessing import Unreadable
 
 _SINGLE_TREES = "DecisionTreeClassifier", "ExtraTreeClassifier"
+_OF_COPIES = "BaggingClassifier", "AdaBoostClassifier"  # whose members encode their own categories
 _BY_SET, _BY_HASH = 1, 2  # scikit-learn's kinds of split on a category
 
 
@@ -109,11 +110,12 @@ def as_floats(given: Any, dtype: type = np.float64) -> NDArray[np.float64]:
 
 def scikit_learn_trees(model: Any) -> Ensemble | None:
     """None if it is no model of trees."""
-    kind, members = kind_of(model), np.ravel(np.array(getattr(model, "estimators_", []), object))
+    kind, members = kind_of(model), getattr(model, "estimators_", [])
 
     def single(given: Any) -> NDArray:
         """The model's own encoder turns its categories into their codes, and unknown ones into missing values."""
-        if (encoder := category_encoder(model)) is not None:
+        encoder = members[0] if kind in _OF_COPIES else model
+        if getattr(encoder, "is_categorical_", None) is not None:
             given = encoder._preprocess_X(given if encoder is model else np.asarray(given), reset=False)
         return as_floats(given, np.float32)
 
@@ -141,14 +143,14 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
             for place, member in enumerate(stage)
         ]
         return Ensemble(trees, single, margins)
-    if not all(kind_of(member) in _SINGLE_TREES for member in members):
+    if kind not in _OF_COPIES or not all(kind_of(member) in _SINGLE_TREES for member in members):
         return None
-    if len(members) and not _encode_alike(members, getattr(model, "estimators_features_", ()), model.n_features_in_):
+    if not _encode_alike(members, getattr(model, "estimators_features_", ()), model.n_features_in_):
         raise Unreadable("its trees take categories, and each has its own columns or its own codes for them")
     if kind == "BaggingClassifier":
         trees = [_bagged(*pair, len(model.classes_)) for pair in zip(members, model.estimators_features_, strict=True)]
         return Ensemble(trees, single, votes, votes=True)
-    if kind == "AdaBoostClassifier" and (others := len(model.classes_) - 1):
+    if others := len(model.classes_) - 1:
         trees, weights = [], model.estimator_weights_ / model.estimator_weights_.sum()
         for member, weight in zip(members, weights, strict=False):  # boosting may have stopped early
             values = weight * np.where(_winners(member, model.classes_), 1, -1 / others)
@@ -173,7 +175,7 @@ def _set_bits(words: NDArray) -> NDArray:
     return np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little").nonzero()[0]
 
 
-def _encode_alike(members: NDArray, columns: Sequence[NDArray], width: int) -> bool:
+def _encode_alike(members: list[Any], columns: Sequence[NDArray], width: int) -> bool:
     """Whether the first tree's encoder serves for all. A bagged tree sees only its own `columns`."""
     if getattr(members[0], "is_categorical_", None) is None:
         return True
