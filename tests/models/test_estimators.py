@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import codim
 from codim.errors import UserError
 from codim.models.choice import as_classifier
+from codim.models.model_inputs import category_names
 from codim.models.tables import Table
 
 RNG = np.random.default_rng(0)
@@ -78,6 +79,12 @@ def test_categories_that_xgboost_knows_only_by_order_are_never_guessed():
     assert (codim.predict(model, table) == model.predict(table)).all()
     with pytest.raises(UserError, match="'town' only by their order"):
         codim.predict(model, table.astype({"town": str}))
+
+
+@pytest.mark.parametrize("key", ["values", "utf8_bytes"])
+def test_xgboosts_categories_are_read_under_either_name(key):
+    stored = [{"offsets": [0, 3, 7], key: list(b"ElyBath")}, {"offsets": [], key: []}, {"values": [1, 3]}]
+    assert category_names({"gradient_booster": {"model": {"cats": {"enc": stored}}}}) == {0: ["Ely", "Bath"], 2: [1, 3]}
 
 
 def test_attacks_on_a_table_leave_its_categories_alone_and_return_a_table():

@@ -211,11 +211,15 @@ class Inputs:
 
 
 def category_names(learner: dict[str, Any]) -> dict[int, list[Any]]:
-    """Each column's categories in an XGBoost model's JSON, by which it recodes a table. It garbles all but ASCII."""
+    """Each column's categories in an XGBoost model's JSON, by which it recodes a table.
+
+    Names that are not ASCII are left out, since some versions garble them in the files that they save.
+    """
     kind, names = learner["gradient_booster"], {}
     for place, stored in enumerate(kind.get("gbtree", kind)["model"].get("cats", {}).get("enc", ())):
+        values = stored.get("values", stored.get("utf8_bytes"))  # the second is XGBoost 3.5's name
         if "offsets" not in stored:
-            names[place] = stored["values"]
-        elif stored["values"] and (text := np.array(stored["values"]).astype(np.uint8).tobytes()).isascii():
+            names[place] = values
+        elif values and (text := np.array(values).astype(np.uint8).tobytes()).isascii():
             names[place] = [text[start:end].decode() for start, end in pairwise(stored["offsets"])]
     return names
