@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -159,7 +160,7 @@ def test_a_colleague_redraws_everything_from_the_evaluations(built, config, tmp_
 def test_every_output_records_its_provenance(built):
     record = recorded_in(built.folder / "figures/depth.pdf")
     assert record["settings"]["comparisons.depth.hidden_layers"] == [1, 2]
-    assert record["computed_with"]["torch"] == [torch.__version__]
+    assert record["computed_with"]["torch"] == [version("torch")]
     assert "comparisons.depth" not in json.dumps(recorded_in(built.folder / "figures/fig10.pdf"))
     for name in ("depth.pdf", "depth.svg", "claims.tex", "report.html"):
-        assert all(word.encode() in built.read(f"figures/{name}") for word in ("training.epochs", torch.__version__))
+        assert all(word.encode() in built.read(f"figures/{name}") for word in ("training.epochs", version("torch")))
