@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from codim.errors import UserError
 from codim.plots.wrapping import wrap, wrap_labels
 
-# Readers with any colour vision can tell these apart. Series also differ by marker, for print in grey.
+# A palette for colour-blind readers. Series also differ by marker, for print in grey.
 BLUE, ORANGE, GREEN, RED, PURPLE, *_, SKY = sns.color_palette("colorblind").as_hex()
 GREY = "#666666"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "#000000")
