@@ -1,7 +1,7 @@
 """Torch's process-wide state: devices, seeds and denormals."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from codim.errors import UserError
 Scalar = float | torch.Tensor  # a CUDA graph needs its changing numbers as tensors
 
 _BACKENDS: Any = torch.backends
-_PRECISIONS = [_BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv]  # the processor's, and then the GPU's
+_PRECISIONS = [_BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn]  # the processor's
 _PRECISIONS += [_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn]
 
 
@@ -40,7 +40,19 @@ def _cuda_fault() -> str | None:
 
 
 def is_true_float32(cuda: bool) -> bool:
-    return all(each.fp32_precision in ("none", "ieee") for each in _PRECISIONS[: None if cuda else 2])
+    return all(each.fp32_precision in ("none", "ieee") for each in _PRECISIONS[: None if cuda else 3])
+
+
+@contextmanager
+def restored_switches() -> Iterator[None]:
+    """Put torch's switches for precision and for repeatable kernels back afterwards."""
+    # The public switches read what they inherit, so writing that back would stop them from inheriting.
+    precisions, deterministic = _BACKENDS._get_fp32_precision_state(), torch.backends.cudnn.deterministic
+    try:
+        yield
+    finally:
+        _BACKENDS._set_fp32_precision_state(precisions)
+        torch.backends.cudnn.deterministic = deterministic
 
 
 @contextmanager
@@ -49,24 +61,13 @@ def true_float32(cuda: bool) -> Iterator[None]:
     if is_true_float32(cuda):
         yield
         return
-    # Torch has an older and a newer set of switches. It refuses to read the older once they disagree.
-    newer, products, convolutions = [each.fp32_precision for each in _PRECISIONS], "highest", True
-    with suppress(RuntimeError):
-        products = torch.get_float32_matmul_precision()
-    with suppress(RuntimeError):
-        convolutions = torch.backends.cudnn.allow_tf32
-
-    def switch(products: str, convolutions: bool, precisions: list[str]) -> None:
-        torch.set_float32_matmul_precision(products)
-        torch.backends.cudnn.allow_tf32 = convolutions
-        for each, precision in zip(_PRECISIONS, precisions, strict=True):
-            each.fp32_precision = precision
-
-    switch("highest", False, ["ieee"] * len(_PRECISIONS))
-    try:
+    with restored_switches():
+        # Torch has an older and a newer set of switches. It refuses to read the older while they disagree.
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32 = False
+        for each in _PRECISIONS:
+            each.fp32_precision = "ieee"
         yield
-    finally:
-        switch(products, convolutions, newer)
 
 
 @contextmanager
@@ -85,7 +86,9 @@ def seeded_torch(seed: int, device: torch.device | None = None) -> Iterator[None
     """Seed torch's own generator (initial weights, dropout), and put the caller's state back after."""
     generators = [torch.default_generator]
     if device is not None and device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index or 0])
+        generators.append(
+            torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+        )
     states = [generator.get_state() for generator in generators]
     for generator in generators:
         generator.manual_seed(seed)

@@ -7,7 +7,18 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from codim.models.tracing import as_plain_network
+from codim.models.tracing import traced_layers
+
+
+def as_plain_network(model, example):
+    if (layers := traced_layers(model, example)) is None:
+        return None
+    network = nn.Sequential(nn.Flatten())
+    for layer in layers:
+        linear = nn.Linear(*layer.weight.shape[::-1], device="meta")
+        linear.weight, linear.bias = (nn.Parameter(torch.from_numpy(each)) for each in (layer.weight, layer.bias))
+        network.extend([linear, nn.ReLU()])
+    return network[:-1]
 
 
 class Written(nn.Module):
@@ -134,8 +145,8 @@ def test_an_export_is_recognised_from_one_row(x):
     file.seek(0)
     loaded = torch.export.load(file).module()
     with torch.inference_mode():
-        network = as_plain_network(loaded, x[:1].clone())
-    torch.testing.assert_close(network(x.double()), model.double()(x.double()), rtol=1e-12, atol=1e-12)
+        logits = as_plain_network(loaded, x[:1].clone())(x.double())
+    torch.testing.assert_close(logits, model.double()(x.double()), rtol=1e-12, atol=1e-12)
 
 
 def test_wide_weights_are_read_exactly(x):

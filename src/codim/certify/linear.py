@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from codim.engines.linear_search import ROUNDING, nearest_error
+from codim.progress import Progress
 
 _MOST_VALUES = 2**20  # in the largest array of a block
 
@@ -16,6 +17,7 @@ def linear_radii(
     norm: float,
     low: ArrayLike | None = None,
     high: ArrayLike | None = None,
+    progress: Progress | None = None,
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Lower (n,) and upper (n,) ends of the radius of the logits w·x + b, and witnesses (n, d) at the upper ends.
 
@@ -40,6 +42,8 @@ def linear_radii(
             lower[point], upper[point], witness[point] = nearest_error(
                 w, lengths, logits[row], noise[row], witness[point], int(y[point]), *box, float(norm)
             )
+        if progress:
+            progress.advance(len(logits))
     return lower, upper, witness
 
 

@@ -16,6 +16,7 @@ from codim.geometry.points import as_labels, as_points
 from codim.geometry.threat import Threat
 from codim.models.nearest_neighbor import NearestNeighbor
 from codim.neighbors.search import BLOCK_ROWS, MOST_SCORES
+from codim.progress import Progress
 
 
 def neighbor_radius(nn: NearestNeighbor, x: NDArray, y: Any, threat: Threat) -> Radius:
@@ -55,6 +56,7 @@ def _cross(
     labels = nn.labels[nearest]
     guards = {label: Guards(points, np.flatnonzero(nn.labels == label)) for label in set(labels[rows])}
     rows = rows[np.argsort(labels[rows], kind="stable")]  # One class's guards then stay in the cache.
+    progress = Progress("radii", len(rows))
 
     def work(block: slice) -> None:
         batch = rows[block]
@@ -68,9 +70,10 @@ def _cross(
                     found.lower[row], found.witness[row, varies], targets[row] = crossing
             except SolverError as error:
                 errors[row] = str(error)
+            progress.advance()
 
     size = min(BLOCK_ROWS, 1 + MOST_SCORES // len(points), math.ceil(len(rows) / thread_count()))
-    for_each_block(work, len(rows), size)
+    for_each_block(work, len(rows), size, progress)
     return targets
 
 

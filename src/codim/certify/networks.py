@@ -1,4 +1,8 @@
-"""The radii of a linear model, or of a network with one hidden ReLU layer, with witnesses that it gets wrong itself."""
+"""The radii of a linear model, or of a network with one hidden ReLU layer, as the model itself computes it.
+
+The solvers work in float64. Here their witnesses are confirmed by the model, and their lower ends give way wherever the
+model's own rounding could matter.
+"""
 
 from collections.abc import Callable
 
@@ -7,153 +11,215 @@ import torch
 from numpy.typing import NDArray
 
 from codim.certify.radius import Radius
+from codim.geometry.norms import dual
 from codim.geometry.points import as_array
 from codim.geometry.threat import Threat
+from codim.models.affine import Affine
 from codim.models.classifier import Network
 from codim.models.logits import check_labels, lead_of
 from codim.models.outputs import Part
 from codim.models.reader import Reader
-from codim.models.structure import structure_of, with_two_logits
+from codim.progress import Progress
 
+MATERIAL = 1e-4  # rounding matters if it could move the boundary by this share of the radius
 _PUSHES = 24
 _MOST_VALUES = 2**22  # of a block's points
 _ORDINARY_SIZE = 400 * 400  # of a hidden layer's row space, up to which a search gets all its nodes
+_FLOAT64_UNIT = 2.0**-53
 
-Weights = list[NDArray]  # w and b, or w1, b1, w2 and b2, in float64
+Layers = list[Affine]  # one, or two with a ReLU between them
 
 
 def network_radius(network: Network, x: NDArray, y: NDArray, threat: Threat, effort: float = 1.0) -> Radius | None:
     """For checked points `x` (n, ...) and labels `y` (n,). None if the network is of another kind."""
-    if not effort >= 0:
-        raise ValueError(f"effort must be at least 0, not {effort}")
     if not len(x):
         return Radius.between(np.empty(0), np.empty(0), x.astype(float))
-    if (weights := _weights(network, x)) is None:
+    if (layers := _layers(network, x)) is None:
         return None
-    check_labels(torch.tensor(y), len(weights[-1]))
-    size = 1 + _MOST_VALUES // x[0].size
-    weight = network.weight(example := network.points(x[:1]))
-    precision = torch.finfo((example if weight is None else weight).dtype).eps
-    blocks = [
-        confirmed_radii(network.predict, precision, weights, x[at : at + size], y[at : at + size], threat, effort)
-        for at in range(0, len(x), size)
-    ]
-    lower, upper, witness = map(np.concatenate, zip(*blocks, strict=True))
+    check_labels(torch.tensor(y), max(2, len(layers[-1].weight)))
+    lower, upper, witness = confirmed_radii(network.predict, layers, x, y, threat, effort)
     return Radius.between(lower, upper, witness.reshape(x.shape))
 
 
-def _weights(network: Network, x: NDArray) -> Weights | None:
+def _layers(network: Network, x: NDArray) -> Layers | None:
     structure = network.structure(x)
-    if structure.kind not in ("linear", "shallow"):
-        from codim.models.tracing import as_plain_network  # torch.export takes seconds to import
+    if structure.kind in ("linear", "shallow"):
+        layers = []
+        for linear, _ in structure.dense:
+            bias = np.zeros(len(linear.weight)) if linear.bias is None else as_array(linear.bias)
+            layers.append(Affine.of(as_array(linear.weight), bias, linear.weight.dtype))
+        return layers
+    if sum(layer.activation is not None for layer in structure.dense) > 1:
+        return None
+    from codim.models.tracing import traced_layers  # torch.export takes seconds to import
 
-        if sum(layer.activation is not None for layer in structure.dense) > 1:
-            return None
-        with network.evaluating():
-            reader = network.reader(points := network.points(x[:8]))
-            model = network.model
-            if isinstance(reader, Reader):
-                if reader.kind != "logits" and not reader.squashes:  # a trace would take its output for a logit
-                    return None
-                model, points = Part(model, reader.place or ()), points.to(reader.dtype)
-            if (plain := as_plain_network(model, points)) is None:
+    with network.evaluating():
+        reader = network.reader(points := network.points(x[:8]))
+        model = network.model
+        if isinstance(reader, Reader):
+            if reader.kind != "logits" and not reader.squashes:  # a trace would take its output for a logit
                 return None
-        structure = structure_of(plain, x.shape[1:])
-    arrays = []
-    for linear, _ in structure.dense:
-        weight = as_array(linear.weight).astype(float)
-        arrays += [weight, np.zeros(len(weight)) if linear.bias is None else as_array(linear.bias).astype(float)]
-    return [*arrays[:-2], *map(with_two_logits, arrays[-2:])]
+            model, points = Part(model, reader.place or ()), points.to(reader.dtype)
+        return traced_layers(model, points)
 
 
 def confirmed_radii(
-    predict: Callable[[NDArray], NDArray],
-    precision: float,
-    weights: Weights,
-    x: NDArray,
-    y: NDArray,
-    threat: Threat,
-    effort: float,
+    predict: Callable[[NDArray], NDArray], layers: Layers, x: NDArray, y: NDArray, threat: Threat, effort: float
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """The ends (n,) and witnesses (n, d) for these `weights`, which `predict` applies to a relative `precision`."""
-    wrong, rows = predict(x) != y, x.reshape(len(x), -1).astype(float)  # refuses weights that are not finite
-    lower, upper, witness = _ends(weights, rows, y, threat, effort)
-    lower[wrong], upper[wrong], witness[wrong] = 0, 0, rows[wrong]
-    if precision > 1e-6:
-        lower = np.minimum(lower, _despite_rounding(weights, rows, y, threat, effort, lower, precision))
-    pending = np.flatnonzero(np.isfinite(upper) & ~wrong)
-    for push in range(_PUSHES):
-        # The solver's witness is wrong by a hair in float64, which the model's own rounding could undo.
-        limits = threat.box(rows[pending])
-        witness[pending], past = _pushed(weights, witness[pending], y[pending], precision * 1.5**push, threat, *limits)
-        past[past] = predict(witness[pending[past]].reshape(-1, *x.shape[1:])) != y[pending[past]]
-        if not len(pending := pending[~past]):
-            break
-    upper[pending], witness[pending] = np.inf, np.nan
-    # In 16 bits, or at a tie, the witness is too far beyond the solver's end to stand for it.
-    far = np.isfinite(upper) & ((upper == 0) | (precision > 1e-6))
-    upper[far] = np.linalg.norm(witness[far] - rows[far], threat.norm, axis=1)
+    """The ends (n,) and witnesses (n, d) of a model that is made of `layers`, and whose own labels `predict` gives."""
+    layers = [*layers[:-1], layers[-1].with_two_logits()]
+    lower, upper, witness = np.zeros(len(x)), np.zeros(len(x)), x.reshape(len(x), -1).astype(float)
+    correct = np.flatnonzero(predict(x) == y)  # it refuses weights that are not finite
+    size, progress = 1 + _MOST_VALUES // x[0].size, Progress("radii", len(correct))
+    for first in range(0, len(correct), size):
+        block = correct[first : first + size]
+        points = _Points(_for_points(layers, block), witness[block], y[block], threat)
+        ends, solvers_end, errors = points.solve(effort, progress)
+        errors = points.confirm(errors, lambda rows: predict(rows.reshape(-1, *x.shape[1:])))
+        material = points.is_rounding_material(ends, solvers_end, errors)
+        if material.any():
+            ends[material] = points.subset(material).lower_despite_rounding(ends[material], effort)
+            if x.dtype == np.float32 and layers[0].unit > _FLOAT64_UNIT:  # as the model got them
+                errors[material] = errors[material].astype(np.float32)
+        # The solver's end stands only for a witness that is about as near.
+        distance = points.distances(errors)
+        lower[block], witness[block] = np.minimum(ends, distance), errors
+        upper[block] = np.where(material | np.isinf(distance), distance, solvers_end)
     return lower, upper, witness
 
 
-def _ends(weights: Weights, rows: NDArray, y: NDArray, threat: Threat, effort: float) -> tuple[NDArray, ...]:
-    """The solver's lower ends, upper ends and witnesses, in float64."""
-    box = (None, None) if threat.bounds is None and threat.fixed is None else threat.box(rows)
-    if len(weights) == 2:
-        from codim.certify.linear import linear_radii
-
-        return linear_radii(weights[0], weights[1], rows, y, threat.norm, *box)
-    if threat.norm == 2:
-        from codim.certify.relu_l2 import NODES
-        from codim.certify.relu_l2 import l2_radii as radii
-
-        # Both a node's cost and the nodes that a point needs grow with the size. Under L∞, the search counts its cost.
-        effort /= max(1, len(weights[0]) * min(weights[0].shape) / _ORDINARY_SIZE) ** 2
-    else:
-        from codim.certify.relu_linf import NODES
-        from codim.certify.relu_linf import linf_radii as radii
-    w1, b1, w2, b2 = weights
-    return radii(w1, b1, w2, b2, rows, y, *box, nodes=round(effort * NODES))
+def _for_points(layers: Layers, chosen: NDArray) -> Layers:
+    return [layer.for_points(chosen) for layer in layers]
 
 
-def _despite_rounding(
-    weights: Weights, rows: NDArray, y: NDArray, threat: Threat, effort: float, reach: NDArray, precision: float
-) -> NDArray:
-    """Lower ends (n,) up to `reach` for a 16-bit model: the true class gives up all that rounding could cost it."""
-    low, high = threat.box(rows)
-    sizes = np.minimum(np.abs(rows) + reach[:, None], np.maximum(-low, high)).clip(max=1e30)
-    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
-        sizes = sizes @ np.abs(weight).T + np.abs(bias)
-    errors, lower = precision * len(weights) / 2 * sizes, np.zeros(len(rows))  # of each logit; every layer adds to them
-    for label in np.unique(y):
-        own = y == label
-        bias = weights[-1] + errors[own].max(0) * np.where(np.arange(len(weights[-1])) == label, -1, 1)
-        lower[own] = _ends([*weights[:-1], bias], rows[own], y[own], threat, effort)[0]
-    return lower
+class _Points:
+    """The `rows` (n, d), in float64, which the model gives their labels `y` (n,)."""
 
+    def __init__(self, layers: Layers, rows: NDArray, y: NDArray, threat: Threat) -> None:
+        self.layers, self.rows, self.y, self.threat = layers, rows, y, threat
 
-def _pushed(
-    weights: Weights, points: NDArray, y: NDArray, precision: float, threat: Threat, low: NDArray, high: NDArray
-) -> tuple[NDArray, NDArray]:
-    """One Newton step to where the true class trails by what rounding could change, and which points then do."""
-    *first, w, b = weights
-    hidden, sizes, rows = _hidden(first, points), np.abs(points), np.arange(len(y))
-    logits = hidden @ w.T + b
-    lead, logits[rows, y] = logits[rows, y], -np.inf
-    rival = logits.argmax(1)
-    slope, magnitudes = w[y] - w[rival], np.abs(w[y]) + np.abs(w[rival])
-    if first:
-        slope, sizes = (slope * (hidden > 0)) @ first[0], (sizes @ np.abs(first[0]).T + np.abs(first[1])) * (hidden > 0)
-    margin = precision * ((magnitudes * sizes).sum(1) + np.abs(b[y]) + np.abs(b[rival]) + np.abs(slope).max(1) * 1e-6)
-    slope *= np.where(slope > 0, points > low, points < high)
-    direction = slope if threat.norm == 2 else np.sign(slope)
-    gain, needed = (slope * direction).sum(1), (lead - logits[rows, rival] + 2 * margin).clip(0)
-    moved = (points - np.divide(needed, gain, out=np.zeros_like(gain), where=gain > 0)[:, None] * direction).clip(
-        low, high
-    )
-    leads = lead_of(torch.from_numpy(_hidden(first, moved) @ w.T + b), torch.from_numpy(y)).numpy()
-    return moved, (leads <= -margin) | (gain == 0)
+    def subset(self, chosen: NDArray) -> _Points:
+        return _Points(_for_points(self.layers, chosen), self.rows[chosen], self.y[chosen], self.threat)
 
+    def distances(self, errors: NDArray) -> NDArray:
+        return np.nan_to_num(np.linalg.norm(errors - self.rows, self.threat.norm, axis=1), nan=np.inf, posinf=np.inf)
 
-def _hidden(first: Weights, points: NDArray) -> NDArray:
-    return np.maximum(points @ first[0].T + first[1], 0) if first else points
+    def solve(self, effort: float, progress: Progress) -> tuple[NDArray, NDArray, NDArray]:
+        """The solver's lower ends, upper ends and witnesses, in float64."""
+        rows, y, threat, first, last = self.rows, self.y, self.threat, self.layers[0], self.layers[-1]
+        is_free = threat.bounds is None and threat.fixed is None
+        if len(self.layers) == 1:
+            from codim.certify.linear import linear_radii
+
+            low, high = (None, None) if is_free else threat.box(rows)
+            return linear_radii(last.weight, last.bias, rows, y, threat.norm, low, high, progress)
+        if threat.norm == 2:
+            from codim.certify.relu_l2 import NODES
+            from codim.certify.relu_l2 import l2_radii as radii
+
+            # A node's cost and the nodes that a point needs both grow with the size. The L∞ search counts its cost.
+            effort /= max(1, len(first.weight) * min(first.weight.shape) / _ORDINARY_SIZE) ** 2
+        else:
+            from codim.certify.relu_linf import NODES
+            from codim.certify.relu_linf import linf_radii as radii
+        lower, upper, witness = np.empty(len(y)), np.empty(len(y)), np.empty_like(rows)
+        for own in self._with_equal_biases():
+            b1, b2 = (layer.for_points(own[0]).bias for layer in self.layers)
+            low, high = (None, None) if is_free else threat.box(rows[own])
+            lower[own], upper[own], witness[own] = radii(
+                first.weight, b1, last.weight, b2, rows[own], y[own], low, high, progress, nodes=round(effort * NODES)
+            )
+        return lower, upper, witness
+
+    def _with_equal_biases(self) -> list[NDArray]:
+        if not (own := [layer.bias for layer in self.layers if layer.bias.ndim == 2]):
+            return [np.arange(len(self.y))]
+        groups = np.unique(np.hstack(own), axis=0, return_inverse=True)[1]
+        return [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+
+    def confirm(self, errors: NDArray, predict: Callable[[NDArray], NDArray]) -> NDArray:
+        """The solver's `errors` (n, d), moved on until `predict` gets them wrong, or NaN if it never does.
+
+        They are wrong by a hair in float64, which the model's own rounding could undo.
+        """
+        pending = np.flatnonzero(np.isfinite(errors).all(1))
+        for push in range(_PUSHES):
+            if not len(pending):
+                break
+            errors[pending], past = self.subset(pending)._push(errors[pending], 1.5**push)
+            past[past] = predict(errors[pending[past]]) != self.y[pending[past]]
+            pending = pending[~past]
+        errors[pending] = np.nan
+        return errors
+
+    def _push(self, points: NDArray, strength: float) -> tuple[NDArray, NDArray]:
+        """One Newton step to where the true class trails by what rounding could change, and which points then do."""
+        (*first, last), y, each = self.layers, self.y, np.arange(len(self.y))
+        hidden, sizes = self._hidden(points), np.abs(points)
+        logits = last(hidden)
+        lead, logits[each, y] = logits[each, y], -np.inf
+        rival = logits.argmax(1)
+        slope = last.weight[y] - last.weight[rival]
+        if first:
+            slope, sizes = (slope * (hidden > 0)) @ first[0].weight, first[0].sizes(sizes) * (hidden > 0)
+        sizes = last.sizes(sizes)
+        margin = 2 * strength * last.unit * (sizes[each, y] + sizes[each, rival] + np.abs(slope).max(1) * 1e-6)
+        low, high = self.threat.box(self.rows)
+        slope *= np.where(slope > 0, points > low, points < high)
+        direction = slope if self.threat.norm == 2 else np.sign(slope)
+        gain, needed = (slope * direction).sum(1), (lead - logits[each, rival] + 2 * margin).clip(0)
+        step = np.divide(needed, gain, out=np.zeros_like(gain), where=gain > 0)
+        moved = (points - step[:, None] * direction).clip(low, high)
+        return moved, (self._leads(moved) <= -margin) | (gain == 0)
+
+    def _hidden(self, points: NDArray) -> NDArray:
+        return np.maximum(self.layers[0](points), 0) if len(self.layers) == 2 else points
+
+    def _leads(self, points: NDArray) -> NDArray:
+        return lead_of(torch.from_numpy(self.layers[-1](self._hidden(points))), torch.from_numpy(self.y)).numpy()
+
+    def is_rounding_material(self, lower: NDArray, upper: NDArray, errors: NDArray) -> NDArray[np.bool_]:
+        """Marks the points (n,) whose ends in float64 do not stand for the model's.
+
+        Rounding may be large beside the point's lead, or the boundary so flat that the witness had to go far past it.
+        """
+        once, _ = self._lead_errors(self._within_horizon(lower))
+        is_endless = np.isinf(lower) & (self.layers[0].unit > _FLOAT64_UNIT)
+        is_flat = self.distances(errors) > upper * (1 + 4 * MATERIAL)  # a push is four times the rounding
+        return is_endless | is_flat | (once > MATERIAL * self._leads(self.rows))
+
+    def lower_despite_rounding(self, lower: NDArray, effort: float) -> NDArray:
+        """Lower ends (n,), at most `lower`, at which the true class has given up all that rounding could cost it."""
+        *first, last = self.layers
+        reach = self._within_horizon(lower)
+        _, worst = self._lead_errors(reach)
+        if first:
+            worst = 2 ** np.ceil(np.log2(worst))  # the search takes points together only if their biases are equal
+        bias = last.bias - worst[:, None] * (self.y[:, None] == np.arange(len(last.weight)))
+        weakened = _Points([*first, last._replace(bias=bias)], self.rows, self.y, self.threat)
+        return np.minimum(reach, weakened.solve(effort, Progress("rounding", len(lower)))[0])
+
+    def _within_horizon(self, lower: NDArray) -> NDArray:
+        """Rounding grows with the features, so it has no bound while they have none. A finite reach stands in."""
+        if not (endless := np.isinf(lower)).any():
+            return lower
+        low, high = self.threat.box(self.rows)
+        endless &= (np.isinf(high - low) & self.layers[0].weight_sizes.any(0)).any(1)
+        return np.where(endless, (1 + np.abs(self.rows).max(1)) / np.sqrt(self.layers[0].unit), lower)
+
+    def _lead_errors(self, reach: NDArray) -> tuple[NDArray, NDArray]:
+        """The most that rounding changes a lead (n,) within `reach`: if it met each term once, and at the worst."""
+        first, last, rows, threat = self.layers[0], self.layers[-1], self.rows, self.threat
+        reach = reach.clip(max=1e100)[:, None]
+        swing = reach * np.linalg.norm(first.weight_sizes, dual(threat.norm), axis=1)
+        if threat.bounds is not None or threat.fixed is not None:
+            low, high = threat.box(rows)
+            swing = np.minimum(swing, np.minimum(reach, np.maximum(rows - low, high - rows)) @ first.weight_sizes.T)
+        sizes = first.sizes(np.abs(rows)) + swing
+        once, worst = first.unit * sizes, first.worst * sizes
+        if len(self.layers) == 2:
+            highest = np.maximum(first(rows) + swing + worst, 0)
+            inherited, own = (sizes * (highest > 0)) @ last.weight_sizes.T, last.sizes(highest)
+            once, worst = first.unit * inherited + last.unit * own, first.worst * inherited + last.worst * own
+        each = np.arange(len(rows))
+        return once[each, self.y] + once.max(1), worst[each, self.y] + worst.max(1)

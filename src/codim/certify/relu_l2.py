@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from codim.blocks import for_each_block
 from codim.engines.relu_search import nearest_errors
+from codim.progress import Progress
 
 NODES = 10_000
 _CLOSED = 1 + 1e-6
@@ -22,6 +23,7 @@ def l2_radii(
     y: NDArray,
     low: NDArray | None = None,
     high: NDArray | None = None,
+    progress: Progress | None = None,
     *,
     nodes: int = NODES,
     start: NDArray | None = None,
@@ -33,7 +35,7 @@ def l2_radii(
     A point is closed if upper ≤ lower·(1 + 1e-6); its search ends then, or after `nodes` nodes, of which every rival
     gets at least one. A point that is misclassified or tied is its own witness.
     """
-    network = _Network(w1, b1, w2, b2)
+    network, progress = _Network(w1, b1, w2, b2), progress or Progress("radii", len(x))
     lows = np.broadcast_to(-np.inf if low is None else low, x.shape)
     highs = np.broadcast_to(np.inf if high is None else high, x.shape)
     moving, bounded = np.zeros((2, x.shape[1]), bool)
@@ -76,7 +78,10 @@ def l2_radii(
             below, above = (np.ascontiguousarray((side[rows] - points)[:, moving]) for side in (lows, highs))
         else:
             below, above = (np.full((1, basis.shape[1]), side) for side in (-np.inf, np.inf))
-        proved, errors = nearest_errors(basis, z / sizes, weights, biases, labels, below, above, upper[rows], nodes)
+        proved, errors = nearest_errors(
+            basis, z / sizes, weights, biases, labels, below, above, upper[rows], nodes, progress.state
+        )
+        progress.advance(block.stop - block.start - len(rows))
 
         steps = np.zeros(points.shape)
         steps[:, moving] = errors if frame is None else errors @ frame.T
@@ -86,11 +91,12 @@ def l2_radii(
                 nudged = points[unconfirmed] + (1 + nudge) * steps[unconfirmed]
                 unconfirmed = unconfirmed[offer(nudged, rows[unconfirmed], ties=ties)]
         for k in np.flatnonzero(upper[rows] > proved * _CLOSED):
+            progress.advance(0)
             proved[k] = network.wong_kolter(z[k], labels[k], proved[k], upper[rows[k]])
         trust = np.maximum(1 - network.rounding(points, z) / lead, 0)
         lower[rows] = np.multiply(proved, trust, out=proved, where=np.isfinite(proved))
 
-    for_each_block(work, len(x), size)
+    for_each_block(work, len(x), size, progress)
     return np.minimum(lower, upper), upper, witness
 
 

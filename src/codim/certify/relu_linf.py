@@ -12,6 +12,7 @@ from codim.certify.linear import box_around
 from codim.certify.linf_relaxation import Ball, Network, Point, Program, Ranges, Solution, never_reached
 from codim.certify.linf_witness import Witness
 from codim.engines.halfspaces import halfspace_distance
+from codim.progress import Progress
 
 NODES = 1000
 _ENTRIES_A_NODE = 5000  # an LP costs one node, and one more for each so many entries of its matrix
@@ -29,6 +30,7 @@ def linf_radii(
     y: NDArray,
     low: ArrayLike | None = None,
     high: ArrayLike | None = None,
+    progress: Progress | None = None,
     *,
     nodes: int = NODES,
     start: NDArray | None = None,
@@ -42,13 +44,17 @@ def linf_radii(
     """
     network, (low, high) = Network(w1, b1, w2, b2), box_around(x, low, high)
     lower, upper, witness = np.zeros(len(x)), np.zeros(len(x)), x.copy()
-    for row in np.flatnonzero((np.maximum(x @ w1.T + b1, 0) @ w2.T + b2).argmax(1) == y):
+    correct = (np.maximum(x @ w1.T + b1, 0) @ w2.T + b2).argmax(1) == y
+    progress = progress or Progress("radii", len(x))
+    progress.advance(int((~correct).sum()))
+    for row in np.flatnonzero(correct):
         point = Point(network, x[row], y[row], low[row], high[row])
         found = Witness(point)
         if start is not None and np.isfinite(start[row]).all():
             found.offer(start[row].clip(low[row], high[row]) - x[row])
         lower[row] = min(_lower_end(point, found, nodes), found.distance)
         upper[row], witness[row] = found.distance, found.error
+        progress.advance()
     return lower, upper, witness
 
 

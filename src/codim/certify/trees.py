@@ -1,5 +1,7 @@
 """The radii of decision trees, forests and boosted trees, with witnesses that the model itself gets wrong."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ from codim.geometry.threat import Threat
 from codim.models.estimators import Estimator
 from codim.models.preprocessing import Slopes, Unreadable
 from codim.models.trees import Ensemble
+from codim.progress import Progress
 
 WORK = 4e7  # visits to a split, for one point
 _MOST_VALUES = 2**21  # in the arrays of a block of points
@@ -28,8 +31,9 @@ class TreeSolver:
         self.base = np.zeros(len(scores)) if trees.votes else scores - trees.sums(self._numbers(x[:1]), len(scores))[0]
         self.doubt = trees.doubt(self.base)
         self.size = 1 + _MOST_VALUES // max(len(trees.roots) * len(scores), len(self.cells.constant), x.shape[1])
-        for points in (*np.split(x, range(self.size, len(x), self.size)), self._on_edges(x)):
-            self._check(points)
+        for points in (x, self._on_edges(x)):
+            for first in range(0, len(points), self.size):
+                self._check(points[first : first + self.size])
 
     def _numbers(self, x: NDArray) -> NDArray:
         return self.model.batched(lambda given: self.trees.numbers(self.model.inputs.transformed(given)), x)
@@ -74,7 +78,11 @@ class TreeSolver:
         lower, witness = np.full(len(x), np.inf), np.full_like(x, np.nan)
         box = (side.astype(x.dtype) for side in self.threat.box(x))
         home, low, high = (cells.holding(points) for points in (x, *box))
-        numbers = self._numbers(x)
+        numbers, progress = self._numbers(x), Progress("radii", len(x))
+
+        @lru_cache(max(1, _MOST_VALUES // (len(self.base) * len(trees.roots))))  # all pairs of classes may not fit
+        def rivals(own: int) -> list[tuple[tuple[NDArray, NDArray], float, bool]]:
+            return [self._against(own, other) for other in range(len(self.base)) if other != own]
 
         def work(block: slice) -> None:
             scratch, splits = np.zeros(2 * len(trees.column)), cells.constant
@@ -86,18 +94,18 @@ class TreeSolver:
                 shared = cells.feature, cells.cut, trees.children, trees.values, sides[row - block.start], costs
                 contests = [
                     Contest(*voting, *shared, home[row], squared, lead, doubt, trees.votes * len(trees.roots), loses)
-                    for voting, lead, loses in rivals[y[row]]
+                    for voting, lead, loses in rivals(y[row])
                 ]
-                search = CellSearch(contests, low[row], high[row], effort * WORK, scratch)
+                search = CellSearch(contests, low[row], high[row], effort * WORK, scratch, progress)
                 lower[row] = search.run() ** (0.5 if squared else 1)
                 if search.cheapest < np.inf:
                     witness[row] = x[row]
                     ends = cells.least[search.error], cells.most[search.error]
                     witness[row, cells.features] = x[row, cells.features].clip(*ends)
+                progress.advance()
 
-        rivals = {own: [self._against(own, other) for other in range(len(self.base)) if other != own] for own in set(y)}
         if len(self.base) > 1:
-            for_each_block(work, len(x), min(self.size, 8))
+            for_each_block(work, len(x), min(self.size, 8), progress)
         return lower, witness
 
     def _against(self, own: int, rival: int) -> tuple[tuple[NDArray, NDArray], float, bool]:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from codim.engines.tree_bound import Contest
 from codim.engines.tree_search import CHEAPER, search
+from codim.progress import Progress
 
 _GLANCE = 1 / 100  # the share of the work that a hasty search may take
 _NEAR = 1.1  # hasty searches end when the distances that failed and succeeded are within this ratio
@@ -16,8 +17,11 @@ _ATTEMPTS = 3  # at a lower bound, when the radius stays open
 class CellSearch:
     """For one point's `contests`, in the box of cells from `low` to `high`. Costs are as in `engines.tree_bound`."""
 
-    def __init__(self, contests: list[Contest], low: NDArray, high: NDArray, work: float, scratch: NDArray) -> None:
+    def __init__(
+        self, contests: list[Contest], low: NDArray, high: NDArray, work: float, scratch: NDArray, progress: Progress
+    ) -> None:
         self.contests, self.low, self.high, self.work, self.scratch = contests, low, high, work, scratch
+        self.progress = progress
         self.proved, self.cheapest, self.error = np.zeros(len(contests)), math.inf, low.copy()
         costs, self.power = contests[0].costs, 1 + contests[0].squared
         self.ceiling = 2 * np.maximum(costs[low], costs[high]).sum() + 1  # above the cost of any point
@@ -49,8 +53,9 @@ class CellSearch:
             budget, share = min(budget, self._goal()), max(work / (len(rivals) - place), 1.0)
             contest = self.contests[rival]
             closed, cost, error, ruled_out, done = search(
-                contest, self.low, self.high, budget, share, hasty, self.scratch
+                contest, self.low, self.high, budget, share, hasty, self.scratch, self.progress.state
             )
+            self.progress.advance(0)
             work, self.work, beyond = work - done, self.work - done, min(beyond, ruled_out)
             if cost < self.cheapest:
                 self.cheapest, self.error = cost, error

@@ -13,14 +13,18 @@ _WARM_UP_CALLS = 2
 class Graphed:
     """Wraps a function of tensors, floats and Nones. It is captured once per shape of its first argument."""
 
-    def __init__(self, step: Callable[..., Any]) -> None:
-        self.step = step
+    def __init__(self, step: Callable[..., Any], device: torch.device) -> None:
+        self.step, self.device = step, device
         self.calls: Counter[torch.Size] = Counter()
         self.slots: dict[torch.Size, list[Tensor | None]] = {}
         self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Any]] = {}
-        self.stream = torch.cuda.Stream()
+        self.stream = torch.cuda.Stream(device)
 
     def __call__(self, first: Tensor, *others: Tensor | float | None) -> Any:
+        with torch.cuda.device(self.device):  # streams and graphs belong to the current card, and not to the tensors'
+            return self._run(first, *others)
+
+    def _run(self, first: Tensor, *others: Tensor | float | None) -> Any:
         shape, arguments = first.shape, (first, *others)
         if shape not in self.slots:
             self.slots[shape] = [

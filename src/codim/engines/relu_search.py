@@ -12,6 +12,7 @@ from codim.engines import relu_curvature as curvature
 from codim.engines import relu_relaxation as dual
 from codim.engines.relu_descent import descend, try_ray
 from codim.engines.relu_relaxation import BEST, CURVATURE, HIGH, LEAK, LOW, LOWER, ROUNDING, UPPER, A, Y, Z, compiled
+from codim.progress import DONE, STOPPED
 
 _GAP = 6e-7  # the search proves that no error is this share nearer than the best
 _HORIZON = 1e8  # how far to look for a first error, in multiples of the distance to the farthest kink
@@ -91,7 +92,7 @@ def _weakest(units: NDArray, curved: bool, sigma: float) -> int:
 
 @compiled
 def _search(
-    rows: NDArray, units: NDArray, space: NDArray, c: float, eps: float, upper: float, nodes: int
+    rows: NDArray, units: NDArray, space: NDArray, c: float, eps: float, upper: float, nodes: int, state: NDArray
 ) -> tuple[float, float, int]:
     """Search within `eps`. Return a lower end of at most `eps`, the upper end, and the nodes used.
 
@@ -101,7 +102,7 @@ def _search(
         units[dual.SLOPE, i] = units[A, i] if units[Z, i] > 0 else units[LEAK, i]
     nobody, no_response = np.empty(0, np.int64), np.empty((0, 0))
     waiting, lower, used, plunging = [(0.0, 10 * eps, units, nobody, no_response)], eps, 0, False
-    while waiting and used < nodes:
+    while waiting and used < nodes and not state[STOPPED]:
         if not plunging and len(waiting) < _MOST_WAITING:
             for k in range(len(waiting)):
                 if waiting[k][0] < waiting[-1][0]:
@@ -127,7 +128,7 @@ def _search(
             if curved:
                 bound = curvature.curved_bound(units, c, eps, sigma, length)
                 floor = math.copysign(math.sqrt(abs(bound)), bound)
-            if stalls > _PATIENCE or math.isnan(floor) or not math.isfinite(sigma * length):
+            if state[STOPPED] or stalls > _PATIENCE or math.isnan(floor) or not math.isfinite(sigma * length):
                 lower = min(lower, proved)
                 break
             proved = max(proved, floor)
@@ -208,6 +209,7 @@ def _bracket(
     corner: float,
     upper: float,
     nodes: int,
+    state: NDArray,
 ) -> float:
     """One point's lower end, over the leads with `weights` (rivals, h) and `c` (rivals,)."""
     rivals, lower = len(c), math.inf
@@ -219,7 +221,7 @@ def _bracket(
     for attempt in range(3):  # quickly, then carefully, then with every concave unit on
         for k in range(rivals if attempt == 0 or upper == math.inf else 0):
             limit = upper if upper < math.inf else horizons[k]
-            if floors[k] < limit:
+            if floors[k] < limit and not state[STOPPED]:
                 rows, units, constant = _gather(basis, z, spans, weights[k], c[k], space, limit)
                 for i in range(len(rows) if attempt == 2 else 0):
                     units[Y, i] = -units[A, i]
@@ -235,10 +237,11 @@ def _bracket(
         guesses[k], growth = -1.0, 2.0
         while True:  # until an error is known, search ever larger balls
             eps = upper * (1 - _GAP) if upper < math.inf else min(horizons[k], growth * floors[k])
-            if not floors[k] < eps:
+            if state[STOPPED] or not floors[k] < eps:
                 break
             rows, units, constant = _gather(basis, z, spans, weights[k], c[k], space, eps / (1 - _GAP))
-            floor, upper, used = _search(rows, units, space, constant, eps, upper, max(nodes - later * reserve, 1))
+            share = max(nodes - later * reserve, 1)
+            floor, upper, used = _search(rows, units, space, constant, eps, upper, share, state)
             floors[k], nodes, growth = max(floors[k], floor), nodes - used, 1.5 * growth
             if floor < eps:
                 break
@@ -257,12 +260,13 @@ def nearest_errors(
     high: NDArray,
     known: NDArray,
     nodes: int,
+    state: NDArray,
     _sources: int = _SOURCES,
 ) -> tuple[NDArray, NDArray]:
     """Lower ends (n,), and the nearest errors δ (n, r) found within `known` (n,), or NaN.
 
     The logits are weights·relu(z + basis·δ) + c, for basis (h, r) and z (n, h). `low` and `high` bound δ, and have
-    n rows or one.
+    n rows or one. `state` is that of a `Progress`.
     """
     (n, h), r = z.shape, basis.shape[1]
     lower, errors = np.empty(n), np.empty((n, r))
@@ -280,7 +284,8 @@ def nearest_errors(
                 contrast[k, i] = weights[y[point], i] - weights[rival, i]
         for j in range(r):
             space[BEST, j] = math.nan
-        lower[point] = _bracket(basis, z[point], spans, contrast, offsets, space, corner, known[point], nodes)
+        lower[point] = _bracket(basis, z[point], spans, contrast, offsets, space, corner, known[point], nodes, state)
+        state[DONE] += 1
         for j in range(r):
             errors[point, j] = space[BEST, j]
     return lower, errors

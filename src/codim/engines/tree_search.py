@@ -7,6 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines.tree_bound import LEAF, Ascent, Contest, Spans, ascend, cost_of, spans_of, within_reach
+from codim.progress import STOPPED
 
 CHEAPER = 1 - 1e-9  # an error counts as nearer than another if it costs this share of it
 _FIRST_STEPS, _STEPS = 40, 15  # of the ascent, in the first box and in those that inherit prices
@@ -59,17 +60,24 @@ def drawn_in(contest: Contest, error: NDArray) -> NDArray:
 
 @njit(cache=True, nogil=True)
 def search(
-    contest: Contest, low: NDArray, high: NDArray, budget: float, work: float, hasty: bool, scratch: NDArray
+    contest: Contest,
+    low: NDArray,
+    high: NDArray,
+    budget: float,
+    work: float,
+    hasty: bool,
+    scratch: NDArray,
+    state: NDArray,
 ) -> tuple[bool, float, NDArray, float, float]:
     """Look for errors that cost less than `budget`. If `hasty`, the first ends the search. `scratch` is 2·nodes zeros.
 
     Returns whether no cheaper error is left, the cheapest one's cost (or inf) and cells, the least cost that the
-    budget ruled out, and the work done.
+    budget ruled out, and the work done. `state` is that of a `Progress`.
     """
     costs, squared = contest.costs, contest.squared
     cheapest, found, beyond, done, steps = np.inf, low, -1.0, 0.0, _FIRST_STEPS
     stack = [(low, high, np.empty(0, np.int64), np.zeros(1))]
-    while len(stack) and done < work:
+    while len(stack) and done < work and not state[STOPPED]:
         low, high, nodes, prices = stack.pop()
         point = np.minimum(np.maximum(contest.home, low), high)
         if cost_of(costs, point, squared) >= budget:

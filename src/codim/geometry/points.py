@@ -30,11 +30,11 @@ def is_table(values: Any) -> bool:
     return hasattr(values, "iloc") and values.ndim == 2
 
 
-def places_of(names: Collection[Any], table: Any) -> list[int]:
-    """Where the columns with these `names` are in a DataFrame."""
-    places = {name: place for place, name in enumerate(table.columns)}
-    if len(places) < table.shape[1]:
-        raise UserError(f"the table has more than one column named {table.columns[table.columns.duplicated()][0]!r}")
+def places_of(names: Collection[Any], columns: Collection[Any]) -> list[int]:
+    """Where the `names` are among a table's `columns`."""
+    places = {name: place for place, name in enumerate(columns)}
+    if twice := [name for place, name in enumerate(columns) if places[name] != place]:
+        raise UserError(f"the table has more than one column named {twice[0]!r}")
     if missing := [name for name in names if name not in places]:
         raise UserError(f"the table lacks the columns {', '.join(map(repr, missing))}")
     return [places[name] for name in names]
@@ -42,7 +42,7 @@ def places_of(names: Collection[Any], table: Any) -> list[int]:
 
 def aligned(table: Any, like: Any) -> Any:
     """`table` with the columns of `like`, if both are DataFrames."""
-    return table.iloc[:, places_of(like.columns, table)] if is_table(table) and is_table(like) else table
+    return table.iloc[:, places_of(like.columns, table.columns)] if is_table(table) and is_table(like) else table
 
 
 def as_points(x: Any, name: str, width: int | None = None) -> NDArray:

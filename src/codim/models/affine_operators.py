@@ -19,6 +19,7 @@ _BATCH_NORM = "native_batch_norm_legit_no_training"
 # The fewest axes at which an operator takes the first one for the batch.
 _LAYERS = {"linear": 2, "matmul": 2, "mm": 2, "conv1d": 3, "conv2d": 4, "avg_pool1d": 2, "avg_pool2d": 3}
 _LAYERS |= {"adaptive_avg_pool1d": 2, "adaptive_avg_pool2d": 3, "batch_norm": 2, _BATCH_NORM: 2}
+_SUBTRACTED = {"sub": 1, "rsub": 0, "neg": 0, "batch_norm": 3, _BATCH_NORM: 3}  # which argument
 _ALONG_AXES = {"select", "slice", "select_scatter", "slice_scatter", "sum", "mean", "cat"}
 
 
@@ -85,16 +86,36 @@ def is_affine(node: fx.Node, varying: Container[fx.Node]) -> bool:
     return name in KEEPING_VALUES and (is_cast or result.dtype == source.dtype)
 
 
-def run_in_float64(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
-    """The value of an affine `node` from the float64 `values` of its sources, for a batch of any size."""
-    args: Any = fx.node.map_arg(node.args, values.__getitem__)
-    if name_of(node) in KEEPING_VALUES:
+def run_in_float64(node: fx.Node, values: Mapping[fx.Node, Any], absolute: bool = False) -> Any:
+    """The value of an affine `node` from the float64 `values` of its sources, for a batch of any size.
+
+    With `absolute`, the values are magnitudes, and the result is what it would be if no terms cancelled.
+    """
+    name = name_of(node)
+    args: Any = list(fx.node.map_arg(node.args, values.__getitem__))
+    if name in KEEPING_VALUES:
         return args[0].reshape(-1, *node.meta["val"].shape[1:])
-    if name_of(node) == "copy":  # it has no derivative
+    if name == "copy":  # it has no derivative
         return args[1].expand_as(args[0]).to(torch.float64)
     target: Any = node.target
-    kwargs: Any = fx.node.map_arg(node.kwargs, values.__getitem__)
-    return target(*args, **{key: value for key, value in kwargs.items() if key != "dtype"})
+    kwargs: Any = {key: fx.node.map_arg(value, values.__getitem__) for key, value in node.kwargs.items()}
+    kwargs.pop("dtype", None)
+    if absolute:
+        kwargs |= {factor: abs(kwargs[factor]) for factor in ("alpha", "beta") if factor in kwargs}
+        if name in _ELEMENTWISE:
+            args = [abs(each) for each in args]
+        if name in _SUBTRACTED:
+            args[_SUBTRACTED[name]] = -args[_SUBTRACTED[name]]
+    return target(*args, **kwargs)
+
+
+def terms_of(node: fx.Node) -> int:
+    """At least the number of terms in each sum of an affine `node`."""
+    if name_of(node) in ("conv1d", "conv2d"):
+        return int(node.all_input_nodes[1].meta["val"].shape[1:].numel())
+    if name_of(node) in ("addmm", "sum", "mean", *_LAYERS) and "batch_norm" not in name_of(node):
+        return int(node.all_input_nodes[name_of(node) == "addmm"].meta["val"].shape[1:].numel())
+    return 0
 
 
 def _is_training(arguments: Mapping[str, Any]) -> bool:

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from codim.errors import UserError
 from codim.geometry.norms import NormLike
 from codim.geometry.points import aligned, as_array, is_table
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Classifier, as_network
 from codim.models.estimators import Estimator
+from codim.models.structure import is_nearest_neighbor
 from codim.models.tables import Table
 
 
@@ -22,10 +24,21 @@ def as_classifier(model: Any, x: Any = None) -> Classifier:
     if not callable(getattr(model, "predict", model)):
         raise TypeError(f"a classifier is a torch module, or has `predict`; a {type(model).__name__} is neither")
     if isinstance(model, nn.Module):
+        refuse_own_predict(model)
         return as_network(model, x)
-    if getattr(model, "made_of", None) == "nearest_neighbor":
-        return Classifier(model)
+    if is_nearest_neighbor(model):
+        return Classifier(model.for_columns(list(x.columns)) if is_table(x) else model)
     return Estimator(model, Table.of(x) if is_table(x) else None)
+
+
+def refuse_own_predict(model: nn.Module) -> None:
+    """A module's `predict` may move a threshold or rename the classes, which its `forward` would not show."""
+    if callable(own := getattr(model, "predict", None)) and not isinstance(own, nn.Module):
+        raise UserError(
+            f"the {type(model).__name__} has both `forward` and its own `predict`, which may give other labels. If its "
+            'label is always its highest score, say so with codim.Returning(model, "logits"), or "probabilities" if '
+            "it returns those. Otherwise give model.predict itself, which is attacked without gradients or proofs."
+        )
 
 
 @dataclass(frozen=True)

@@ -191,5 +191,5 @@ def as_network(model: Any, x: Any = None) -> Network:
     network = model if isinstance(model, Network) else Network(model)
     if not is_table(x) or (names := getattr(network.model, "feature_names_in_", None)) is None:
         return network
-    places = places_of(names, x)
+    places = places_of(names, x.columns)
     return network if places == list(range(x.shape[1])) else Network(_ByName(network.model, places))

@@ -1,7 +1,9 @@
 """The `Classifier` of scikit-learn, XGBoost and LightGBM models, of any object with `predict`, and of functions."""
 
 import json
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +18,7 @@ from codim.errors import UserError
 from codim.geometry.points import as_array, is_table
 from codim.geometry.threat import Threat
 from codim.models.classifier import Classifier
-from codim.models.model_inputs import Inputs, is_a, margins_of, two_columns
+from codim.models.model_inputs import Inputs, is_a, kind_of, margins_of, two_columns
 from codim.models.preprocessing import Unreadable
 from codim.models.readings import Reading, categories_in, read
 from codim.models.structure import Structure
@@ -24,6 +26,7 @@ from codim.models.structure import Structure
 _MOST_VALUES = 2**21  # in a batch
 _SAMPLE = 64  # points on which its scores are compared with its labels
 _HALVINGS = 10
+_FAR_FACTORS = (-1, 30, -30, 1000, -1000)
 
 
 class Estimator(Classifier):
@@ -56,19 +59,39 @@ class Estimator(Classifier):
         if not len(x):
             return np.empty(0, np.int64 if self.classes is None else self.classes.dtype)
         outputs = self.batched(self._outputs, x)
-        if outputs.ndim == 2 and outputs.shape[1] > 1 and outputs.dtype.kind == "f" and self.classes is None:
-            if np.isnan(outputs).any():
-                raise ValueError("the model returned NaN scores. Give `bounds` within which it works.")
-            return outputs.argmax(1)
-        if outputs.shape not in ((len(x),), (len(x), 1)):
+        is_single = outputs.shape in ((len(x),), (len(x), 1))
+        if outputs.dtype.kind == "f" and np.isnan(outputs).any():
+            raise ValueError("the model returned NaN scores. Give `bounds` within which it works.")
+        if is_single and not self._are_probabilities(outputs):
+            return outputs.reshape(len(x))
+        scores = np.column_stack([1 - outputs, outputs]) if is_single else outputs
+        is_known = scores.ndim == 2 and (self.classes is None or len(self.classes) == scores.shape[1])
+        if scores.dtype.kind != "f" or not is_known:
             raise ValueError(f"the classifier must return one label a point, not an array of {outputs.shape}")
-        labels = outputs.reshape(len(x))
-        if labels.dtype.kind == "f" and self.classes is None and (odd := labels != labels.round()).any():
+        return scores.argmax(1) if self.classes is None else self.classes[scores.argmax(1)]
+
+    def _are_probabilities(self, outputs: NDArray) -> bool:
+        """Whether a number for each point is the probability of class 1. One that is no label either is refused."""
+        if outputs.dtype.kind != "f":
+            return False
+        odd = outputs != outputs.round() if self.classes is None else ~np.isin(outputs, self.classes)
+        if odd.any() and not (_is_chance(outputs) and self._stays_a_probability):
             raise UserError(
-                f"the model predicts {labels[odd][0]:g}, which is no class. Give a classifier, or a function that "
-                "returns labels, or one that returns a score for each class."
+                f"the model predicts {outputs[odd][0]:g}, which is no class. Give a classifier, or a function that "
+                "returns labels, a score for each class, or the probability of class 1."
             )
-        return labels
+        return self._stays_a_probability if odd.any() else vars(self).get("_stays_a_probability", False)
+
+    @cached_property
+    def _stays_a_probability(self) -> bool:
+        """A logit, or a regressor's output, may lie between 0 and 1 on the data. Far from the data, it does not."""
+        if kind_of(self.inputs.last):  # the known libraries' classifiers predict labels
+            return False
+        for factor in _FAR_FACTORS:
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it need not take such points
+                if not _is_chance(self._outputs(self.given(self._sample) * factor)):
+                    return False
+        return True
 
     @property
     def has_scores(self) -> bool:  # type: ignore[override]
@@ -93,6 +116,12 @@ class Estimator(Classifier):
         if (width := int(np.prod(x.shape[1:]))) not in self._readings:
             self._readings[width] = read(self.inputs, self.columns, width)
         return self._readings[width]
+
+    def rounds_to_float32(self, x: NDArray) -> bool:
+        """Whether any value of the points `x` (n, ...) is held in float32 on its way to the last step."""
+        given = self.given(x[:1])
+        stages = x, given, self.inputs.transformed(given)
+        return any(np.float32 in (list(each.dtypes) if is_table(each) else [each.dtype]) for each in stages)
 
     def categories(self, x: Any) -> NDArray[np.bool_]:
         """Marks the features (d,) of points like `x` (n, ...) that hold numbers, which it takes as categories."""
@@ -156,6 +185,8 @@ class Estimator(Classifier):
             scorers.append(lambda given: _logarithms(model.predict_proba(given)))
         if not scorers and len(self._sample) and self.batched(self._outputs, self._sample).size > len(self._sample):
             scorers.append(lambda given: _as_logits(self._outputs(given)))
+        if not scorers and len(self._sample) and self._are_probabilities(self.batched(self._outputs, self._sample)):
+            scorers.append(lambda given: _logarithms(self._outputs(given)))
         return scorers
 
     @cached_property
@@ -192,6 +223,10 @@ class Estimator(Classifier):
             same = self.predict(middle) == labels
             inner[same], outer[~same] = middle[same], middle[~same]
         return np.concatenate([x, inner, outer])
+
+
+def _is_chance(values: NDArray) -> bool:
+    return not ((values < 0) | (values > 1)).any()
 
 
 def _logarithms(probabilities: Any) -> NDArray:

@@ -1,6 +1,8 @@
 """Read a .pt2 file of `torch.export`."""
 
+import re
 import zipfile
+from io import BytesIO
 from pathlib import Path
 
 import torch
@@ -14,6 +16,7 @@ _EXPORT = (
     "Export it with torch.export.save(torch.export.export(model.eval(), (batch,), "
     'dynamic_shapes=[{0: torch.export.Dim("batch")}]), path), on a batch of at least two rows.'
 )
+_CARD = re.compile(rb'\{"type": "(?:cuda|mps|xpu)", "index": \w+\}')
 _WITH_A_MODE = ("dropout", "batch_norm", "rrelu", "attention", "lstm", "gru", "rnn")
 
 
@@ -22,7 +25,8 @@ def read_export(path: Path, device: torch.device | str | None = None) -> nn.Modu
         with zipfile.ZipFile(path) as archive:  # torch would log a traceback for each way that it tries
             if any(name.endswith("/data.pkl") for name in archive.namelist()):
                 raise ValueError("torch.save or TorchScript wrote it")
-        program = torch.export.load(path)
+            is_staying = device is None and torch.cuda.is_available()
+            program = torch.export.load(path if is_staying else _for_processor(archive) or path)
     except Exception as error:  # a damaged file raises almost anything
         raise UserError(f"{path} is not a torch.export file ({summary_of(error)}). {_EXPORT}") from None
     inputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
@@ -34,6 +38,24 @@ def read_export(path: Path, device: torch.device | str | None = None) -> nn.Modu
     if device is not None:  # `Module.to` would miss the devices that are written into the graph
         program = move_to_device_pass(program, str(device))
     return program.module()
+
+
+def _for_processor(archive: zipfile.ZipFile) -> BytesIO | None:
+    """A copy that names no GPU, if the archive names one. Torch loads an export only on the card that made it."""
+    names = archive.namelist()
+    if not any(_CARD.search(archive.read(name)) for name in names if name.endswith(".json")):
+        return None
+    with zipfile.ZipFile(copy := BytesIO(), "w") as moved:
+        for name in names:
+            content = archive.read(name)
+            if name.endswith(".json"):
+                content = _CARD.sub(b'{"type": "cpu", "index": null}', content)
+            elif content.startswith(b"PK") and zipfile.is_zipfile(BytesIO(content)):  # pickled tensors
+                torch.save(torch.load(BytesIO(content), "cpu", weights_only=False), pickled := BytesIO())
+                content = pickled.getvalue()
+            moved.writestr(name, content)
+    copy.seek(0)
+    return copy
 
 
 def _is_training(node: fx.Node, graph: nn.Module) -> bool:

@@ -39,9 +39,9 @@ def steps_of(model: Any) -> list[Any]:
     if kind != "Pipeline":
         return [model]
     # imbalanced-learn's samplers act only while fitting.
-    acting = [
-        step for _, step in model.steps if step not in (None, "passthrough") and not hasattr(step, "fit_resample")
-    ]
+    acting = [step for _, step in model.steps if step not in (None, "passthrough")]
+    if is_a(model, "imblearn.pipeline", "Pipeline"):
+        acting = [step for step in acting if not hasattr(step, "fit_resample")]
     return [inner for step in acting for inner in steps_of(step)]
 
 
@@ -82,10 +82,16 @@ def two_columns(scores: Any) -> NDArray:
 def names_of(step: Any) -> list[str] | None:
     """The columns that it was fitted on, if they had names."""
     if is_a(booster := booster_of(step), "lightgbm", "Booster"):
-        names = booster.feature_name()
-        return None if names == [f"Column_{place}" for place in range(len(names))] else names
-    names = getattr(step, "feature_names_in_", None) if booster is None else booster.feature_names
-    return None if names is None else list(names)
+        names, made_up = booster.feature_name(), "Column_{}"
+    elif booster is not None:
+        names, made_up = booster.feature_names, None
+    elif (names := getattr(step, "feature_names_in_", None)) is not None:
+        made_up = None
+    else:
+        names, made_up = getattr(step, "feature_names_", None), "{}"  # as CatBoost has them
+    if names is None or (made_up and list(names) == [made_up.format(place) for place in range(len(names))]):
+        return None
+    return list(names)
 
 
 def parts_of(transformer: Any) -> list[tuple[str, Any, NDArray[np.int64]]]:
@@ -121,6 +127,7 @@ class Inputs:
         if self.names and is_a(self.first, "sklearn.compose", "ColumnTransformer"):
             self.needed = [self.names[place] for _, _, places in parts_of(self.first) for place in places]
         self.booster = booster_of(self.last)
+        self._took_a_frame: bool | None = None
 
     def transformed(self, given: Any) -> Any:
         """What the last step gets, when the model gets `given`."""
@@ -158,10 +165,24 @@ class Inputs:
         if self.names is not None:
             given.columns = [name for name, place in zip(self.names, places, strict=True) if place is not None]
             return self._with_categories(given)
-        if not hasattr(self.first, "fit") and self.booster is None:
-            return given  # the user's own code may look up columns by name
+        if self._takes_frames(given):
+            return self._with_categories(given)
         self.check_width(len(places))
         return given.to_numpy(float if all(kind.kind in "biuf" for kind in given.dtypes) else object, copy=True)
+
+    def _takes_frames(self, given: pd.DataFrame) -> bool:
+        """A user's own code may look up columns by name. It gets an array if it was fitted on one, or needs one."""
+        if self.booster is not None or kind_of(self.first) or hasattr(self.first, "n_features_in_"):
+            return is_a(self.first, "catboost", "CatBoost")
+        if not hasattr(self.first, "fit"):
+            return True
+        if self._took_a_frame is None:
+            try:
+                self.last.predict(self.transformed(given[:2].copy()))
+                self._took_a_frame = True
+            except Exception:  # the user's code may raise anything
+                self._took_a_frame = False
+        return self._took_a_frame
 
     def check_width(self, width: int) -> None:
         wanted = len(self.names) if self.names else getattr(self.first, "n_features_in_", width)
@@ -177,7 +198,13 @@ class Inputs:
 
     def _with_categories(self, given: pd.DataFrame) -> pd.DataFrame:
         """The boosters take text only as pandas' categories, and so too the numbers that they were given that way."""
-        if self.booster is None or self.front:
+        if self.front:
+            return given
+        if is_a(self.last, "catboost", "CatBoost"):  # it refuses a code that is a float
+            return given.astype(
+                {name: int for name, kind in given.dtypes.iloc[self.categorical()].items() if kind.kind == "f"}
+            )
+        if self.booster is None:
             return given
         wanted = [place for place, kind in enumerate(given.dtypes) if kind.kind not in "biuf"]
         if is_a(self.booster, "xgboost", "Booster") or len(wanted) < len(self.booster.pandas_categorical or ()):
@@ -196,12 +223,19 @@ class Inputs:
 
     def categorical(self) -> list[int]:
         """The places of the last step's columns that it takes as categories."""
+        if is_a(self.last, "catboost", "CatBoost"):
+            return list(self.last.get_cat_feature_indices())
         if self.booster is None:
             return sorted(_marked_categorical(self.last))
         if is_a(self.booster, "xgboost", "Booster"):
             return [place for place, kind in enumerate(self.booster.feature_types or ()) if kind == "c"]
-        params = self.booster.params
-        return [int(place) for place in params.get("categorical_column", params.get("categorical_feature", ()))]
+        return self._lightgbm_categorical
+
+    @cached_property
+    def _lightgbm_categorical(self) -> list[int]:
+        stored = self.booster.dump_model(num_iteration=1)
+        known = stored["feature_infos"]  # it lacks the columns that held one value
+        return [place for place, name in enumerate(stored["feature_names"]) if known.get(name, {}).get("values")]
 
     @cached_property
     def _unnamed(self) -> set[int]:

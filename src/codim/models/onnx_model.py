@@ -14,6 +14,8 @@ from codim.models.model_inputs import is_a
 
 _FLOATS = ("tensor(float)", "tensor(double)", "tensor(float16)")
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
+_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_DECIDING = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "LabelEncoder")
 _LARGEST_BYTES = 2**31 - 2**20  # protobuf's limit
 
 
@@ -21,6 +23,7 @@ class OnnxModel:
     """It takes an array, or a table if the graph has an input for each column, of any number of rows.
 
     `inputs` has each input's type and shape, with None for a free size. `labels` and `scores` name its outputs.
+    With `labels_follow_scores`, its operators show that a label is the place of the highest score in `classes_`.
     """
 
     def __init__(self, path: Path | str) -> None:
@@ -31,6 +34,8 @@ class OnnxModel:
             raise UserError(f"{path} has more weights than the limit for ONNX, 2 GB.")
         classes = _classes_in(model.graph)
         _unzip(model.graph)
+        declared = [each.name for each in model.graph.output if each.name != "class_labels"]
+        ranked = _expose_ranked(model.graph)
         self.content: bytes = model.SerializeToString()
         self.operators = {node.op_type for node in model.graph.node}
         kinds = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
@@ -41,11 +46,21 @@ class OnnxModel:
             )
             for each in self._session.get_inputs()
         }
-        outputs = [each for each in self._session.get_outputs() if each.name != "class_labels"]
-        scores = [each.name for each in outputs if each.type in _FLOATS]
+        outputs = [each for each in self._session.get_outputs() if each.name in declared]
+        labels = [each.name for each in outputs if _holds_labels(model.graph, each)]
+        scores = [each.name for each in outputs if each.type in _FLOATS and each.name not in labels]
         named = [name for name in scores if re.search("logit|prob|score", name, re.IGNORECASE)]
-        labels = [each.name for each in outputs if each.type not in _FLOATS and set(each.shape[1:]) <= {1}]
+        if len(labels) > 1:
+            labels = [name for name in labels if "label" in name.lower()] or labels
+        if len(labels) > 1:
+            raise UserError(
+                f"{path} has several outputs that could be its labels: {', '.join(map(repr, labels))}. "
+                'Export it with only one of them, or give that one the name "label".'
+            )
         self.scores, self.labels = next(iter(named + scores), None), next(iter(labels), None)
+        self.labels_follow_scores = self.labels is None or self.labels in ranked
+        if self.labels in ranked:
+            self.scores, classes = ranked[self.labels]
         if not (named or labels) and len(scores) > 1:
             first, *others = (_weights_behind(model.graph, name) for name in scores)
             if any(first < other for other in others):
@@ -71,8 +86,14 @@ class OnnxModel:
 
     @property
     def rows(self) -> int | None:
-        """The batch size, if the graph fixes it."""
-        return next((shape[0] for _, shape in self.inputs.values() if shape), None)
+        """The batch size, if the graph fixes it. One that scales each batch by its range gets each row alone."""
+        return next((shape[0] for _, shape in self.inputs.values() if shape), None) or (
+            1 if self.is_quantised else None
+        )
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(name.startswith("DynamicQuantize") for name in self.operators)
 
     def predict(self, x: Any) -> NDArray:
         if not self.labels:
@@ -132,6 +153,55 @@ class OnnxModel:
             name: _cast(column, kind).reshape(-1, *[1] * len(shape[1:]))
             for (name, (kind, shape)), column in zip(self.inputs.items(), columns, strict=True)
         }
+
+
+def _source_of(graph: Any, name: str, through: tuple[str, ...]) -> Any:
+    """The node that makes a value, or None, looking back `through` these operators."""
+    makers = {output: node for node in graph.node for output in node.output}
+    while (node := makers.get(name)) is not None and node.op_type in through:
+        name = node.input[0]
+    return node
+
+
+def _holds_labels(graph: Any, output: Any) -> bool:
+    """Whether it has one value for each row, which is no score. A label may be stored as a float."""
+    source = _source_of(graph, output.name, (*_RESHAPING, "Cast"))
+    is_decided = source is not None and source.op_type in _DECIDING
+    is_single = set(output.shape[1:]) <= {1}
+    return is_single and (output.type not in _FLOATS or is_decided or "label" in output.name.lower())
+
+
+def _expose_ranked(graph: Any) -> dict[str, tuple[str, NDArray | None]]:
+    """For each output that is only the place of a row's highest score, or that place's name: those scores, and the
+    names. The scores become outputs too.
+    """
+    import onnx
+
+    constants, ranked = {each.name: each for each in graph.initializer}, {}
+    for output in list(graph.output):
+        node, classes = _past_lossless_steps(graph, output.name), None
+        if node is not None and node.op_type == "ArrayFeatureExtractor" and node.input[0] in constants:
+            classes = np.array(onnx.numpy_helper.to_array(constants[node.input[0]]).ravel().tolist())
+            node = _past_lossless_steps(graph, node.input[1]) if len(set(classes)) == len(classes) else None
+        if node is None or node.op_type != "ArgMax":
+            continue
+        options = {each.name: each.i for each in node.attribute}
+        if options.get("axis") in (1, -1) and not options.get("select_last_index"):
+            ranked[output.name] = node.input[0], classes
+            if node.input[0] not in (each.name for each in graph.output):
+                graph.output.append(onnx.helper.make_empty_tensor_value_info(node.input[0]))
+    return ranked
+
+
+def _past_lossless_steps(graph: Any, name: str) -> Any:
+    import onnx
+
+    wide = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+    while (node := _source_of(graph, name, _RESHAPING)) is not None and node.op_type == "Cast":
+        if onnx.helper.get_node_attr_value(node, "to") not in wide:
+            break
+        name = node.input[0]
+    return node
 
 
 def _weights_behind(graph: Any, output: str) -> set[str]:

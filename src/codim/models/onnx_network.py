@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ class OnnxNetwork(nn.Module):
         self.original, self.graph, self.dtype = original, graph, dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        scores = self.graph(x.to(self.dtype))
+        with nullcontext() if x.is_cpu else x.device:  # the converted operators make their shapes on the default device
+            scores = self.graph(x.to(self.dtype))
         scores = scores if scores.ndim == 2 else scores.reshape(len(x), -1)
         if not torch.is_grad_enabled() and (close := _are_close(scores)).any():
             theirs = torch.from_numpy(self.original.output(self.original.scores, as_array(x[close])))
@@ -85,8 +87,10 @@ def converted(model: OnnxModel, x: Any = None) -> OnnxNetwork:
     (name, (kind, shape)), *more = model.inputs.items()
     if more or kind.kind != "f":
         raise NotConvertedError("its input is not one array of floats")
-    if not model.scores or (model.labels and "ArgMax" not in model.operators):
+    if not (model.scores and model.labels_follow_scores):
         raise NotConvertedError("it is not a network whose highest score gives its label")
+    if model.is_quantised:
+        raise NotConvertedError("it is quantised")
     try:
         points = _checked_points(x, [size or _FREE_SIZE for size in shape[1:]]).astype(kind)
         scores = model.output(model.scores, points)
@@ -97,10 +101,8 @@ def converted(model: OnnxModel, x: Any = None) -> OnnxNetwork:
                 graphs.insert(0, onnx2fx.convert(scoring))
     except Exception as error:  # the converter lacks some operators, and may raise anything
         raise NotConvertedError(f"the conversion to torch failed ({summary_of(error)})") from error
-    if (
-        model.labels
-        and (model.predict(points) != getattr(model, "classes_", np.arange(scores.shape[1]))[scores.argmax(1)]).any()
-    ):
+    classes = getattr(model, "classes_", np.arange(scores.shape[1]))
+    if model.labels and (len(classes) < 2 or (model.predict(points) != classes[scores.argmax(1)]).any()):
         raise NotConvertedError("its highest score does not give its label")
     # A graph that declares a batch size seldom needs it, and is faster without.
     for candidate in [*graphs, _FixedBatch(graphs[-1], model.rows)] if model.rows else graphs:

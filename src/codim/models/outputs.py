@@ -22,7 +22,7 @@ _FAR = 8.0  # a logit beyond it has lost digits in a probability
 
 
 class Returning(Wrapper):
-    """Wrap a torch module to say what it returns, where codim cannot tell by itself.
+    """Wrap a torch module to say what its `forward` returns, and that the highest score is its label.
 
     The wrapper is a torch module that shares the weights of `model`, and returns logits (n, classes).
 
@@ -36,6 +36,9 @@ class Returning(Wrapper):
         if kind not in get_args(Kind):
             raise UserError(f"kind must be one of {', '.join(map(repr, get_args(Kind)))}, not {kind!r}")
         self.kind, self.key = kind, key
+        for stated in ("classes_", "feature_names_in_"):
+            if hasattr(model, stated):
+                setattr(self, stated, getattr(model, stated))
 
     def forward(self, x: Tensor) -> Tensor:
         output = self.model(x)

@@ -68,6 +68,12 @@ def _slopes_of(step: Any, width: int) -> Slopes:
     return Slopes(sparse.vstack(blocks, format="csr"), held)
 
 
+def _is_missing(values: Any) -> Any:
+    import pandas as pd  # its NA cannot be compared with itself, as NaN can
+
+    return pd.isna(values)
+
+
 def _matrix_of(step: Any, width: int) -> Any:
     kind, identity = kind_of(step), sparse.eye_array(width, format="csr")
     if step == "passthrough" or (kind == "FunctionTransformer" and step.func is None):
@@ -76,8 +82,8 @@ def _matrix_of(step: Any, width: int) -> Any:
         return identity if step.scale_ is None else sparse.diags_array(1 / step.scale_.astype(float))
     if kind == "MinMaxScaler" and not step.clip:
         return sparse.diags_array(step.scale_.astype(float))
-    if kind == "SimpleImputer" and step.missing_values != step.missing_values:
-        kept = identity[(step.statistics_ == step.statistics_) | step.keep_empty_features]
+    if kind == "SimpleImputer" and _is_missing(step.missing_values):
+        kept = identity[~_is_missing(step.statistics_) | step.keep_empty_features]
         flags = len(step.indicator_.features_) if step.add_indicator else 0
         return sparse.vstack([kept, sparse.csr_array((flags, width))])
     if kind in _SELECTORS:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from codim.errors import UserError
+from codim.models.extras import summary_of
 from codim.models.outputs import (
     Kind,
     Origins,
@@ -28,6 +29,10 @@ _ASK = (
     "the model returns one column, which could be a logit or a {0}. Say which, with "
     'codim.Returning(model, "logits") or codim.Returning(model, "{1}"). For `codim study`, return that '
     "from the function that you give to --model."
+)
+_FAILED = (
+    "the model takes some rows and fails on others, which an attack may have changed ({0}). Name any columns of codes, "
+    "as an embedding takes, in `fixed`, and give `bounds` within which it works."
 )
 
 
@@ -59,6 +64,11 @@ class Reader:
 
     def __call__(self, x: Tensor) -> Tensor:
         """The result requires its gradient only if one can pass: to `x`, or in training to the weights."""
+        if not self.dtype.is_floating_point and (x.requires_grad or (x != x.round()).any()):
+            raise UserError(
+                "the model takes only whole numbers, as an embedding does, so a small change has no meaning for it. "
+                "Give the layers after the embedding, and the embedded rows."
+            )
         if self.training:
             return self._batched(x)
         if x.requires_grad and torch.is_grad_enabled():
@@ -78,9 +88,13 @@ class Reader:
             return torch.cat([*map(self._batched, x.split(int(self.most)))])
         try:
             logits = self._logits(x)
-        except (RuntimeError, AssertionError, ValueError) as error:
-            if len(x) <= self.proven or isinstance(error, UserError):
+        except (RuntimeError, AssertionError, ValueError, IndexError) as error:
+            if isinstance(error, UserError):
                 raise
+            if len(x) <= self.proven:
+                if self.training or isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise UserError(_FAILED.format(f"{type(error).__name__}: {summary_of(error)}")) from error
             self.most = max(self.proven, len(x) // 2)  # it may have a limit of its own, or be out of memory
             return self._batched(x)
         self.proven = max(self.proven, len(x))
@@ -130,6 +144,8 @@ class Reader:
         """It finds the precision that the model takes, and whether it takes only one row at a time."""
         own = [each.dtype for each in chain(self.model.parameters(), self.model.buffers()) if each.is_floating_point()]
         dtypes, errors = dict.fromkeys([rows.dtype, *own, torch.float32, torch.float64]), []
+        if (rows == rows.round()).all():
+            dtypes[torch.int64] = None  # an embedding takes no floats
         for size in dict.fromkeys([int(min(self.most, len(rows))), 1]):
             for dtype in dtypes:
                 self.proven, self.dtype = size, dtype

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from codim.datasets.columns import Columns
-from codim.models.model_inputs import Inputs, is_a, kind_of, two_columns
+from codim.models.model_inputs import Inputs, is_a, kind_of
 from codim.models.preprocessing import Slopes, Unreadable, encoded
-from codim.models.trees import Ensemble, as_floats, scikit_learn_trees
+from codim.models.trees import Ensemble, scikit_learn_trees
 from codim.models.trees_boosted import lightgbm_trees, xgboost_trees
 
 _LINEAR = {"LinearSVC", "SGDClassifier", "Perceptron", "PassiveAggressiveClassifier", "LinearDiscriminantAnalysis"} | {
@@ -30,9 +30,12 @@ class Reading:
     def kind(self) -> Literal["linear", "shallow", "trees"]:
         return "trees" if self.trees else "shallow" if _is_shallow(self.last) else "linear"
 
-    def weights(self) -> NDArray:
-        """The slopes (classes, d) of a linear model's scores."""
-        return np.ascontiguousarray(two_columns(self.slopes.matrix.T @ np.atleast_2d(as_floats(self.last.coef_)).T).T)
+    def dense_layers(self) -> list[tuple[NDArray, NDArray]]:
+        """The weights (outputs, inputs) and biases (outputs,) of a last step without trees, in its own precision."""
+        if _is_shallow(self.last):
+            return [(weight.T, bias) for weight, bias in zip(self.last.coefs_, self.last.intercepts_, strict=True)]
+        weight = np.atleast_2d(self.last.coef_.toarray() if sparse.issparse(self.last.coef_) else self.last.coef_)
+        return [(weight, np.broadcast_to(self.last.intercept_, len(weight)))]
 
 
 def read(inputs: Inputs, columns: Columns | None, width: int) -> Reading:

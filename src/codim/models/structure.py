@@ -62,7 +62,7 @@ class Structure:
 def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
     """What `model` does to points of this `shape`."""
     if not isinstance(model, nn.Module):
-        return Structure("nearest_neighbor" if getattr(model, "made_of", None) == "nearest_neighbor" else "opaque")
+        return Structure("nearest_neighbor" if is_nearest_neighbor(model) else "opaque")
     layers, front = _plain_layers(model), []
     pending = [layer for layer in layers if type(layer) not in (nn.Identity, nn.Dropout)]
     plain = bool(pending) and type(pending[-1]) is nn.Linear and all(map(_is_plain, pending))
@@ -87,6 +87,12 @@ def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
     if not front and activations in ([None], [nn.ReLU, None]):
         return Structure("linear" if len(dense) == 1 else "shallow", front, dense, *known)
     return Structure("layers", front, dense, *known)
+
+
+def is_nearest_neighbor(model: Any) -> bool:
+    """Whether it is codim's own 1-NN, and no subclass. It goes by name, so that training does not import the search."""
+    is_ours = (type(model).__module__, type(model).__name__) == ("codim.models.nearest_neighbor", "NearestNeighbor")
+    return is_ours and "predict" not in vars(model)
 
 
 def is_own(model: nn.Module) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from codim.datasets.columns import Columns
 from codim.errors import UserError
-from codim.models.choice import as_classifier
+from codim.models.choice import as_classifier, refuse_own_predict
 from codim.models.class_names import labels_like, names_in, places_among
 from codim.models.classifier import Classifier, Network
 from codim.models.estimators import Estimator
@@ -22,6 +22,7 @@ from codim.models.layouts import Layout, layouts_of, orders_of
 from codim.models.model_inputs import booster_of
 from codim.models.onnx_model import OnnxModel
 from codim.models.onnx_network import NotConvertedError, OnnxNetwork, converted
+from codim.models.structure import is_nearest_neighbor
 
 _PROBED_ROWS = 5  # no image has this many channels, so a convolution can't take the batch for one image
 _SAMPLED_ROWS, _SAMPLED_VALUES = 1000, 2**21
@@ -66,6 +67,7 @@ def suited(
     """
     model, columns = model.original if isinstance(model, OnnxNetwork) else model, columns or Columns()
     if isinstance(model, nn.Module):
+        refuse_own_predict(model)
         model.to(device)
     rows = np.random.default_rng(0).permutation(len(x))[: np.clip(_SAMPLED_VALUES // x[0].size, 32, _SAMPLED_ROWS)]
     x, y = x[rows], None if y is None else y[rows]
@@ -133,7 +135,9 @@ def _ways(
         make = partial(_network, model, shape=shape, columns=columns, device=device)
         if any(weight.ndim == 4 for weight in model.parameters()):  # it would take one row (1, H, W) as a lone image
             layouts.sort(key=lambda layout: len(layout.shape) != 3)
-    elif getattr(model, "made_of", None) == "nearest_neighbor" and not _is_scaled(columns):
+    elif is_nearest_neighbor(model) and not _is_scaled(columns):
+        if columns.names is not None:
+            model = model.for_columns([columns.feature_name(index) for index in range(shape[0])])
         layouts, make = layouts[:1], lambda _: as_classifier(model)
     else:
         make = partial(_estimator, model, shape=shape, units=replace(columns, names=None, categories={}))

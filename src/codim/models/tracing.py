@@ -6,14 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.overrides import TorchFunctionMode
 
-from codim.models.affine_operators import KEEPING_VALUES, ROWS, is_affine, may_mutate, name_of, run_in_float64
+from codim.models.affine import Affine
+from codim.models.affine_operators import KEEPING_VALUES, ROWS, is_affine, may_mutate, name_of, run_in_float64, terms_of
 
 _BLOCK, _MOST_WEIGHTS = 256, 2**27
+_ROUNDINGS = 6  # in one operator besides its sum, of which batch norm has the most
 _ESCAPES = {"__bool__", "__int__", "__float__", "__array__", "__dlpack__", "item", "tolist", "numpy", "data_ptr"}
 _ESCAPES |= {"untyped_storage", "is_nonzero", "equal", "allclose"}
 _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -23,8 +27,8 @@ _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def as_plain_network(model: nn.Module, example: Tensor) -> nn.Sequential | None:
-    """`model` as Flatten, Linear or as Flatten, Linear, ReLU, Linear in float64, or None unless it provably is one.
+def traced_layers(model: nn.Module, example: Tensor) -> list[Affine] | None:
+    """`model` as one affine layer, or as two with a ReLU between them, or None unless it provably is that.
 
     The model is in evaluation mode and takes `example` (n, ...). A final softmax or log-softmax is dropped, and so
     is a sigmoid on a single logit.
@@ -49,7 +53,7 @@ class _Watch(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _recognised(model: nn.Module, example: Tensor) -> nn.Sequential | None:
+def _recognised(model: nn.Module, example: Tensor) -> list[Affine] | None:
     rows = example[torch.arange(ROWS) % len(example)]
     watch = _Watch()
     with watch:
@@ -62,11 +66,11 @@ def _recognised(model: nn.Module, example: Tensor) -> nn.Sequential | None:
     graph = _Graph(program)
     if not graph.is_plain():
         return None
-    network = graph.network()
+    layers = graph.layers()
     # A second batch size and points away from the data can expose what a trace of one batch can't.
     noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0)).to(rows)
     batches = example, example[:1], torch.cat([rows + noise, rows + 10 * noise * rows.abs().max()])
-    return network if all(_agree(model, network, graph, batch) for batch in batches) else None
+    return layers if all(_agree(model, layers, graph, batch) for batch in batches) else None
 
 
 class _Graph:
@@ -123,52 +127,63 @@ class _Graph:
             depths[node] = before.pop() + (node in self.relus)
         return len(self.relus) <= 1 and self.output in depths and self.output.meta["val"].ndim <= 2
 
-    def network(self) -> nn.Sequential:
-        if not self.relus:
-            return nn.Sequential(nn.Flatten(), self._layer(self.input, self.output)).eval()
-        (relu,) = self.relus
-        first, last = self._layer(self.input, relu.all_input_nodes[0]), self._layer(relu, self.output)
-        return nn.Sequential(nn.Flatten(), first, nn.ReLU(), last).eval()
+    def layers(self) -> list[Affine]:
+        spans = [(self.input, self.output)]
+        if self.relus:
+            (relu,) = self.relus
+            spans = [(self.input, relu.all_input_nodes[0]), (relu, self.output)]
+        *first, last = (self._layer(*span) for span in spans)
+        return [*first, last.before_softmax() if self.link else last]
 
-    def _layer(self, start: fx.Node, end: fx.Node) -> nn.Linear:
-        """The affine map between two nodes. Each row of a batch of zeros yields the gradient of one output."""
+    def _layer(self, start: fx.Node, end: fx.Node) -> Affine:
+        """The operators between two nodes, as one layer that rounds as coarsely as any value in the graph."""
+        reached, operators = {start}, []
+        for node in self.varying:
+            if end not in reached and reached.intersection(node.all_input_nodes):
+                reached.add(node)
+                operators.append(node)
+        values = (node.meta["val"] for node in (self.input, *self.varying))
+        dtype = max((each.dtype for each in values if isinstance(each, Tensor)), key=lambda each: torch.finfo(each).eps)
+        weights, sizes = (self._weights(start, operators, end, absolute) for absolute in (False, True))
+        rounding = [node for node in operators if name_of(node) not in KEEPING_VALUES]
+        return Affine.of(*weights, dtype, sizes, _ROUNDINGS * len(rounding) + 2, 1 + sum(map(terms_of, rounding)))
+
+    def _weights(
+        self, start: fx.Node, operators: list[fx.Node], end: fx.Node, absolute: bool
+    ) -> tuple[NDArray, NDArray]:
+        """The weight and the bias, or their sizes. Each row of a batch of zeros yields the gradient of one output."""
         shape, outputs = start.meta["val"].shape[1:], end.meta["val"].shape[1:].numel()
         if outputs * shape.numel() > _MOST_WEIGHTS:
             raise MemoryError("too many weights for a dense layer")
         weight = torch.empty(outputs, shape.numel(), dtype=torch.float64)
-        constants = {node: _in_float64(value) for node, value in self.constants.items()}
+        constants = {node: _in_float64(value, absolute) for node, value in self.constants.items()}
         for first in range(0, outputs, _BLOCK):
             zeros = weight.new_zeros(min(_BLOCK, outputs - first), *shape).requires_grad_()
             values = {**constants, start: zeros}
-            for node in self.varying:
-                if end not in values and all(source in values for source in node.all_input_nodes):
-                    values[node] = (
-                        values[node.all_input_nodes[0]] if node is self.link else run_in_float64(node, values)
-                    )
+            for node in operators:
+                is_link = node is self.link
+                values[node] = values[node.all_input_nodes[0]] if is_link else run_in_float64(node, values, absolute)
             result = values[end].reshape(len(zeros), outputs)
             (gradients,) = torch.autograd.grad(result.diagonal(first).sum(), zeros)
             weight[first : first + _BLOCK] = gradients.reshape(len(zeros), -1)
-        layer = nn.Linear(shape.numel(), outputs, device="meta")
-        layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(result[0].detach().clone())
-        return layer
+        return weight.numpy(), result[0].detach().numpy().copy()
 
 
-def _in_float64(value: Any) -> Any:
+def _in_float64(value: Any, absolute: bool) -> Any:
     if not isinstance(value, Tensor):
         return value
-    return value.to("cpu", torch.float64) if value.is_floating_point() else value.cpu()
+    value = value.to("cpu", torch.float64) if value.is_floating_point() else value.cpu()
+    return value.abs() if absolute and value.is_signed() else value
 
 
 @torch.no_grad()
-def _agree(model: nn.Module, network: nn.Sequential, graph: _Graph, batch: Tensor) -> bool:
+def _agree(model: nn.Module, layers: list[Affine], graph: _Graph, batch: Tensor) -> bool:
     """Whether the two differ by no more than the model's rounding could explain."""
-    points, output = batch.to("cpu", torch.float64).reshape(len(batch), -1), model(batch.clone())
-    logits, sizes = network(points), points.abs()
-    for layer in (layer for layer in network if isinstance(layer, nn.Linear)):
-        sizes = sizes @ layer.weight.abs().T + layer.bias.abs()
-    if graph.link:
-        logits, sizes = _LINKS[name_of(graph.link)](logits), sizes + 1
-    values = (node.meta["val"] for node in (graph.input, *graph.varying))
-    precision = max(torch.finfo(value.dtype).eps for value in values if isinstance(value, Tensor))
-    errors = (output.to("cpu", torch.float64).reshape(logits.shape) - logits).abs()
-    return bool((errors <= precision ** (2 / 3) * sizes.amax(1, keepdim=True)).all() and sizes.isfinite().all())
+    logits, output = batch.to("cpu", torch.float64).reshape(len(batch), -1).numpy(), model(batch.clone())
+    sizes = np.abs(logits)
+    for depth, layer in enumerate(layers):
+        logits, sizes = layer(logits.clip(0) if depth else logits), layer.sizes(sizes)
+    ours = _LINKS[name_of(graph.link)](torch.from_numpy(logits)).numpy() if graph.link else logits
+    errors = np.abs(output.to("cpu", torch.float64).reshape(ours.shape).numpy() - ours)
+    allowed = (2 * layers[0].unit) ** (2 / 3) * sizes.max(1, keepdims=True)
+    return bool((errors <= allowed).all() and np.isfinite(sizes).all())

@@ -56,8 +56,9 @@ class Ensemble:
         self.column, self.threshold = parts[0].astype(np.int64), parts[1].astype(float)
         self.children = np.ascontiguousarray(parts[2] + np.repeat(self.roots, sizes)[:, None], np.int64)
         self.missing_left = parts[3].astype(bool)
-        self.values = np.ascontiguousarray(np.where(self.column[:, None] < 0, parts[4], 0), float)
-        largest = np.maximum.reduceat(np.abs(self.values).max(1), self.roots).sum()
+        self.values = np.ascontiguousarray(parts[4], float)  # with many classes it is large, so it is copied only once
+        self.values[self.column >= 0] = 0
+        largest = np.maximum.reduceat(np.maximum(self.values.max(1), -self.values.min(1)), self.roots).sum()
         self._rounding, self._largest = 2 * precision * np.sqrt(len(trees) + 2), largest
         self._by_category, self._seed = np.zeros(len(self.column), bool), np.full(len(self.column), -1)
         members = [np.array([np.iinfo(np.int64).max])]  # so that every search ends inside the array
@@ -189,7 +190,9 @@ def _winners(member: Any, classes: NDArray) -> NDArray[np.bool_]:
 
 
 def _bagged(member: Any, columns: NDArray, classes: int) -> Tree:
-    tree = _tree(member, member.tree_.value[:, 0] @ np.eye(classes)[member.classes_.astype(int)])
+    values = np.zeros((member.tree_.node_count, classes))
+    values[:, member.classes_.astype(int)] = member.tree_.value[:, 0]
+    tree = _tree(member, values)
     return tree._replace(column=np.where(tree.column < 0, -1, columns[tree.column.clip(0)]))
 
 

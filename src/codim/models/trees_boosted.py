@@ -108,6 +108,8 @@ def lightgbm_trees(inputs: Inputs) -> Ensemble:
     stored = booster.dump_model()  # with the best rounds only, as it predicts
     if (objective := stored.get("objective", "custom").split()[0]) not in _LIGHTGBM_OBJECTIVES:
         raise Unreadable(f"codim does not know how its objective, {objective}, leads to a label")
+    if str(booster.params.get("pred_early_stop")).lower() == "true":
+        raise Unreadable("it stops adding up its trees early")
     width = stored["num_tree_per_iteration"]
     trees = [
         _lightgbm_tree(tree["tree_structure"], place % width + (width == 1))

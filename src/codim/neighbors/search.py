@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from codim.blocks import for_each_block
 from codim.geometry.points import as_points, kept_columns, varying_columns
 from codim.neighbors.screen import SAMPLE_ROWS, Screen
+from codim.progress import Progress
 
 if TYPE_CHECKING:
     from codim.neighbors.tree import Tree
@@ -108,11 +109,13 @@ class NeighborSearch:
         screen = self.screen(rank)
         budget = self.count if rank is None else self.count // MEASUREMENT_COST
         squares, indices = np.empty((len(rows), k)), np.empty((len(rows), k), np.int64)
+        progress = Progress("neighbours", len(rows))
 
         def work(block: slice) -> None:
             part = queries[rows[block]].astype(float, copy=False)
             scores, shifts = screen.scores(part)
             squares[block], indices[block] = scan(scores, shifts, screen.unit, part, self.points, k, budget)
+            progress.advance(len(part))
 
         size = max(BLOCK_ROWS, CACHED_SCORES // max(self.count, queries.shape[1]))
         for_each_block(work, len(rows), min(size, 1 + MOST_SCORES // self.count))

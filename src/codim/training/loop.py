@@ -133,7 +133,7 @@ def epochs(
     if example.is_cuda and "cuda_graph" not in SWITCHED_OFF and is_replayable(network, example, loss, opponent):
         from codim.engines.cuda_graph import Graphed
 
-        step = Graphed(eager_step)
+        step = Graphed(eager_step, example.device)
 
     # Only autograd runs the model itself, so only it needs the layers' modes and torch's generator.
     training_mode = (
