@@ -1,17 +1,19 @@
 """What concerns a GPU, as far as it can be checked without one."""
 
 from functools import partial
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from torch import nn
 
 import codim
+from codim.engines.cuda_graph import Graphed
 from codim.errors import UserError
 from codim.models.classifier import Network
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
 from codim.papers.spheres.training import sigmoid_cross_entropy
-from codim.runtime import select_device, true_float32
+from codim.runtime import restored_switches, select_device, true_float32
 from codim.training.loop import is_replayable
 
 SWITCHES = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul
@@ -23,11 +25,8 @@ def precisions():
 
 @pytest.fixture
 def _restored():
-    before = precisions()
-    yield
-    torch.set_float32_matmul_precision("highest")
-    for each, precision in zip(SWITCHES, before, strict=True):
-        each.fp32_precision = precision
+    with restored_switches():
+        yield
 
 
 @pytest.mark.usefixtures("_restored")
@@ -46,6 +45,27 @@ def test_tf32_is_off_while_a_model_is_judged(newer_switch, monkeypatch):
         raise KeyError
     assert precisions() == before
     assert newer_switch or torch.get_float32_matmul_precision() == "high"
+
+
+@pytest.mark.usefixtures("_restored")
+def test_switches_that_inherited_still_inherit_afterwards():
+    torch.backends.fp32_precision = "tf32"
+    with true_float32(cuda=True):
+        assert precisions() == ["ieee"] * 3
+    assert precisions() == ["tf32"] * 3
+    torch.backends.fp32_precision = "ieee"
+    assert precisions() == ["ieee"] * 3
+
+
+def test_a_graph_is_captured_on_the_models_own_card(monkeypatch):
+    cuda, card = MagicMock(), torch.device("cuda:3")
+    monkeypatch.setattr(torch, "cuda", cuda)
+    step = Graphed(lambda _: cuda.step(), card)
+    for _ in range(3):
+        step(torch.zeros(1))
+    calls = [name for name, *_ in cuda.mock_calls if name.startswith(("device().", "step", "CUDAGraph()."))]
+    assert calls[-4:] == ["device().__enter__", "step", "CUDAGraph().replay", "device().__exit__"]
+    assert cuda.Stream.call_args.args == cuda.device.call_args.args == (card,)
 
 
 def test_auto_skips_a_card_that_torch_cannot_run_on(monkeypatch):

@@ -145,5 +145,6 @@ def test_only_a_wide_layer_gets_fewer_nodes(inputs, units, nodes, monkeypatch):
         raise InterruptedError(nodes)
 
     monkeypatch.setattr("codim.certify.relu_l2.l2_radii", record)
+    model, x = codim.shallow_network(inputs, units), np.zeros((1, inputs))
     with pytest.raises(InterruptedError, match=f"^{nodes}$"):
-        codim.exact_radius(codim.shallow_network(inputs, units), np.zeros((1, inputs)), [0])
+        codim.exact_radius(model, x, codim.predict(model, x))

@@ -12,6 +12,7 @@ from codim.attacks.gradient_free import without_gradients
 from codim.attacks.own_labels import are_wrong, own_labels
 from codim.attacks.searches import HAIR
 from codim.attacks.suite import Suite
+from codim.errors import UserError
 from codim.geometry.norms import NormLike
 from codim.geometry.points import as_array, as_points
 from codim.geometry.threat import Bounds, Threat
@@ -21,6 +22,7 @@ from codim.models.estimators import Estimator
 
 _MOST_VALUES, _MOST_OTHERS = 2**23, 2000  # in a block of points, and rows to head for
 _MISLED = 0.9  # a point's gradient misleads if a search without it comes this much nearer
+_STRETCHES = (1, 1.001, 1.003, 1.01, 1.03, 1.1, 1.3, 2)  # of an error that holds only in some batches
 _MANY = 0.2  # the share of misled points above which none of the gradients is trusted
 
 
@@ -149,5 +151,23 @@ class Attacks:
         budgets = np.sort([] if self.budgets is None else self.budgets)
         moved = np.flatnonzero((near > 0) & (budgets.searchsorted(near) == budgets.searchsorted(far)))
         moved = moved[self.classifier.predict(farther[moved].reshape(-1, *x.shape[1:])) != y[moved]]
-        errors[moved], near[moved] = farther[moved], far[moved]
-        return np.where(np.isnan(near), math.inf, near), errors.reshape(x.shape)
+        errors[moved] = farther[moved]
+        self._confirm(x, y, errors)
+        distance = np.linalg.norm(errors.astype(float) - rows, self.threat.norm, axis=1)
+        return np.where(np.isnan(distance), math.inf, distance), errors.reshape(x.shape)
+
+    def _confirm(self, x: NDArray, y: NDArray, errors: NDArray) -> None:
+        """Move each of the `errors` (n, d) outward until it fools the model in any company."""
+        rows, pending = x.reshape(len(x), -1), np.flatnonzero(~np.isnan(errors).any(1))
+        steps = errors.astype(float) - rows
+        for stretch in _STRETCHES:
+            tried = errors[pending] + (stretch - 1) * steps[pending]
+            tried = tried.clip(*self.threat.box(rows[pending])).astype(errors.dtype)
+            fools = self.classifier.misclassifies(tried.reshape(-1, *x.shape[1:]), y[pending])
+            errors[pending[fools]], pending = tried[fools], pending[~fools]
+        # Rounding alone may decide a point that is wrong as it is, and any point of a plain network.
+        if steps[pending].any() and not self.classifier.structure(x).plain:
+            raise UserError(
+                "the model's label for a row changes with the other rows in its batch, so it has no one label to "
+                "attack. Give a function that passes it one row at a time."
+            )

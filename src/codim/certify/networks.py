@@ -17,11 +17,13 @@ from codim.geometry.threat import Threat
 from codim.models.affine import Affine
 from codim.models.classifier import Network
 from codim.models.logits import check_labels, lead_of
-from codim.models.outputs import Part
+from codim.models.outputs import Part, Returning
 from codim.models.reader import Reader
+from codim.models.structure import is_altered
 from codim.progress import Progress
 
 MATERIAL = 1e-4  # rounding matters if it could move the boundary by this share of the radius
+_CLOSE, _FAR = 1e-6, 1e-3  # shares of the radius by which a witness lies beyond it
 _PUSHES = 24
 _MOST_VALUES = 2**22  # of a block's points
 _ORDINARY_SIZE = 400 * 400  # of a hidden layer's row space, up to which a search gets all its nodes
@@ -60,6 +62,8 @@ def _layers(network: Network, x: NDArray) -> Layers | None:
             if reader.kind != "logits" and not reader.squashes:  # a trace would take its output for a logit
                 return None
             model, points = Part(model, reader.place or ()), points.to(reader.dtype)
+        if type(network.model) is Returning and not is_altered(network.model):
+            model = network.model.as_ranking(points)
         return traced_layers(model, points)
 
 
@@ -183,10 +187,14 @@ class _Points:
 
         Rounding may be large beside the point's lead, or the boundary so flat that the witness had to go far past it.
         """
-        once, _ = self._lead_errors(self._within_horizon(lower))
+        likely, _ = self._lead_errors(self._within_horizon(lower))
         is_endless = np.isinf(lower) & (self.layers[0].unit > _FLOAT64_UNIT)
-        is_flat = self.distances(errors) > upper * (1 + 4 * MATERIAL)  # a push is four times the rounding
-        return is_endless | is_flat | (once > MATERIAL * self._leads(self.rows))
+        material = is_endless | (likely > MATERIAL * self._leads(self.rows))
+        reached = np.isfinite(distance := self.distances(errors))
+        pushed, past = distance[reached] - upper[reached], -self.subset(reached)._leads(errors[reached])
+        is_flat = likely[reached] * pushed > MATERIAL * upper[reached] * past  # the slope there is past / pushed
+        material[reached] |= (is_flat & (pushed > _CLOSE * upper[reached])) | (pushed > _FAR * upper[reached])
+        return material
 
     def lower_despite_rounding(self, lower: NDArray, effort: float) -> NDArray:
         """Lower ends (n,), at most `lower`, at which the true class has given up all that rounding could cost it."""
@@ -194,7 +202,8 @@ class _Points:
         reach = self._within_horizon(lower)
         _, worst = self._lead_errors(reach)
         if first:
-            worst = 2 ** np.ceil(np.log2(worst))  # the search takes points together only if their biases are equal
+            # The search takes points together only if their biases are equal.
+            worst = 2 ** (np.ceil(2 * np.log2(worst)) / 2)
         bias = last.bias - worst[:, None] * (self.y[:, None] == np.arange(len(last.weight)))
         weakened = _Points([*first, last._replace(bias=bias)], self.rows, self.y, self.threat)
         return np.minimum(reach, weakened.solve(effort, Progress("rounding", len(lower)))[0])
@@ -208,7 +217,7 @@ class _Points:
         return np.where(endless, (1 + np.abs(self.rows).max(1)) / np.sqrt(self.layers[0].unit), lower)
 
     def _lead_errors(self, reach: NDArray) -> tuple[NDArray, NDArray]:
-        """The most that rounding changes a lead (n,) within `reach`: if it met each term once, and at the worst."""
+        """How much rounding changes a lead (n,) within `reach`: if it meets each term once, and at the very worst."""
         first, last, rows, threat = self.layers[0], self.layers[-1], self.rows, self.threat
         reach = reach.clip(max=1e100)[:, None]
         swing = reach * np.linalg.norm(first.weight_sizes, dual(threat.norm), axis=1)
@@ -216,10 +225,12 @@ class _Points:
             low, high = threat.box(rows)
             swing = np.minimum(swing, np.minimum(reach, np.maximum(rows - low, high - rows)) @ first.weight_sizes.T)
         sizes = first.sizes(np.abs(rows)) + swing
-        once, worst = first.unit * sizes, first.worst * sizes
+        likely, worst = first.unit * sizes, first.worst * sizes
         if len(self.layers) == 2:
             highest = np.maximum(first(rows) + swing + worst, 0)
-            inherited, own = (sizes * (highest > 0)) @ last.weight_sizes.T, last.sizes(highest)
-            once, worst = first.unit * inherited + last.unit * own, first.worst * inherited + last.worst * own
-        each = np.arange(len(rows))
-        return once[each, self.y] + once.max(1), worst[each, self.y] + worst.max(1)
+            likely, worst, own = likely * (highest > 0), worst * (highest > 0), last.sizes(highest)
+            likely = np.sqrt(likely**2 @ last.weight_sizes.T**2 + (last.unit * own) ** 2)  # units round independently
+            worst = worst @ last.weight_sizes.T + last.worst * own
+        is_own = self.y[:, None] == np.arange(len(last.weight))
+        likely, worst = (each[is_own] + np.where(is_own, 0, each).max(1) for each in (likely, worst))
+        return likely, worst

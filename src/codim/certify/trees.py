@@ -80,7 +80,8 @@ class TreeSolver:
         home, low, high = (cells.holding(points) for points in (x, *box))
         numbers, progress = self._numbers(x), Progress("radii", len(x))
 
-        @lru_cache(max(1, _MOST_VALUES // (len(self.base) * len(trees.roots))))  # all pairs of classes may not fit
+        # All pairs of classes may not fit. A pair takes three values for each tree, and about 50 for its objects.
+        @lru_cache(max(1, _MOST_VALUES // (len(self.base) * (3 * len(trees.roots) + 50))))
         def rivals(own: int) -> list[tuple[tuple[NDArray, NDArray], float, bool]]:
             return [self._against(own, other) for other in range(len(self.base)) if other != own]
 

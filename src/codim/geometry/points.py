@@ -92,6 +92,9 @@ def as_labels(y: Any, name: str, count: int) -> NDArray:
         y = y.argmax(1)
     if y.shape != (count,):
         raise ValueError(f"{name} must hold one label per point, as ({count},), a column or one-hot, not {y.shape}")
-    if y.dtype.kind not in "biu" and np.any(unequal := y != y):
-        raise ValueError(f"row {np.argmax(unequal)} of {name} is NaN")
+    if y.dtype.kind not in "biuU":
+        import pandas as pd
+
+        if (missing := pd.isna(y)).any():
+            raise ValueError(f"row {np.argmax(missing)} of {name} is NaN")
     return y

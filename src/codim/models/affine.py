@@ -57,8 +57,8 @@ class Affine(NamedTuple):
         return self._replace(bias=bias, bias_sizes=bias_sizes)
 
     def before_softmax(self) -> Affine:
-        """A softmax or a sigmoid rounds its result, which ties logits that are about one `unit` apart."""
-        return self._replace(bias_sizes=self.bias_sizes + 2)
+        """A softmax or a sigmoid rounds its result, which ties logits that are up to two `unit`s apart."""
+        return self._replace(bias_sizes=self.bias_sizes + 1)
 
     def with_two_logits(self) -> Affine:
         """One logit z becomes (0, z)."""

@@ -103,7 +103,7 @@ def run_in_float64(node: fx.Node, values: Mapping[fx.Node, Any], absolute: bool 
     if absolute:
         kwargs |= {factor: abs(kwargs[factor]) for factor in ("alpha", "beta") if factor in kwargs}
         if name in _ELEMENTWISE:
-            args = [abs(each) for each in args]
+            args = [each if isinstance(each, Tensor) else abs(each) for each in args]
         if name in _SUBTRACTED:
             args[_SUBTRACTED[name]] = -args[_SUBTRACTED[name]]
     return target(*args, **kwargs)

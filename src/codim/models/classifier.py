@@ -82,6 +82,13 @@ class Classifier:
             raise UserError("the model's label for a row changes from call to call, so it has no one label to attack.")
         return labels
 
+    def misclassifies(self, x: NDArray, y: NDArray) -> NDArray[np.bool_]:
+        """Marks the points (n,) that it gets wrong however a user checks them: together, and each alone, twice."""
+        if not len(x):
+            return np.empty(0, bool)
+        alone = np.concatenate([self.steady_labels(x[row : row + 1]) for row in range(len(x))])
+        return (alone != y) & (self.predict(x) != y)
+
 
 class Network(Classifier):
     """A torch module. It is left as it was found."""

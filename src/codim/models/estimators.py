@@ -120,7 +120,7 @@ class Estimator(Classifier):
     def rounds_to_float32(self, x: NDArray) -> bool:
         """Whether any value of the points `x` (n, ...) is held in float32 on its way to the last step."""
         given = self.given(x[:1])
-        stages = x, given, self.inputs.transformed(given)
+        stages: list[Any] = [x, given, self.inputs.transformed(given)]
         return any(np.float32 in (list(each.dtypes) if is_table(each) else [each.dtype]) for each in stages)
 
     def categories(self, x: Any) -> NDArray[np.bool_]:

@@ -46,7 +46,7 @@ def lead_of(logits: Tensor, y: Tensor) -> Tensor:
 def two_columns(logits: Tensor) -> Tensor:
     """One logit z, as (n,) or (n, 1), becomes (0, z)."""
     logits = logits[:, None] if logits.ndim == 1 else logits
-    return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
+    return logits if logits.shape[1] > 1 else torch.cat([0 * logits, logits], 1)  # a trace can read this 0
 
 
 class Logits:

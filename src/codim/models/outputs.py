@@ -41,11 +41,18 @@ class Returning(Wrapper):
                 setattr(self, stated, getattr(model, stated))
 
     def forward(self, x: Tensor) -> Tensor:
+        scores = self.scores(x)
+        return as_logits(scores if self.kind == "logits" else scores.to(at_least_float32(scores.dtype)), self.kind)
+
+    def scores(self, x: Tensor) -> Tensor:
         output = self.model(x)
         if self.key is not None:
             output = at_place(output, (self.key,))
-        scores = as_rows(at_place(output, place_of(output, x)), x.shape[0])
-        return as_logits(scores if self.kind == "logits" else scores.to(at_least_float32(scores.dtype)), self.kind)
+        return as_rows(at_place(output, place_of(output, x)), x.shape[0])
+
+    def as_ranking(self, x: Tensor) -> nn.Module:
+        """A module with the same labels for rows like `x`. It takes no logarithm, which a solver could not read."""
+        return Returning(self.model, "logits", self.key) if self.scores(x.clone()).shape[1] > 1 else self
 
 
 class Part(Wrapper):

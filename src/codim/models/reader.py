@@ -31,7 +31,7 @@ _ASK = (
     "from the function that you give to --model."
 )
 _FAILED = (
-    "the model takes some rows and fails on others, which an attack may have changed ({0}). Name any columns of codes, "
+    "the model fails on some rows, which an attack may have changed ({0}). Name any columns of codes, "
     "as an embedding takes, in `fixed`, and give `bounds` within which it works."
 )
 
@@ -92,7 +92,8 @@ class Reader:
             if isinstance(error, UserError):
                 raise
             if len(x) <= self.proven:
-                if self.training or isinstance(error, torch.OutOfMemoryError):
+                is_trial = x.requires_grad and self.passes_gradient is None
+                if self.training or is_trial or isinstance(error, torch.OutOfMemoryError):
                     raise
                 raise UserError(_FAILED.format(f"{type(error).__name__}: {summary_of(error)}")) from error
             self.most = max(self.proven, len(x) // 2)  # it may have a limit of its own, or be out of memory
@@ -157,7 +158,9 @@ class Reader:
                 if size == 1:
                     self.most = min(self.most, self.fewest)
                 return scores
-        raise min(errors, key=lambda each: each[0])[1]
+        if isinstance(cause := min(errors, key=lambda each: each[0])[1], IndexError) and _has_embedding(self.model):
+            raise UserError(_FAILED.format(f"IndexError: {summary_of(cause)}")) from cause
+        raise cause
 
     def _kind_of(self, rows: Tensor, scores: Tensor) -> Kind:
         """Probabilities stay within their range however far the points go, and logits do not."""
@@ -252,6 +255,10 @@ class Reader:
             raise
         except RuntimeError:  # NumPy inside, an operator with no derivative, or none of its output needs one
             return False
+
+
+def _has_embedding(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
 
 
 def _are_whole(scores: Tensor) -> bool:

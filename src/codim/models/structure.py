@@ -99,7 +99,7 @@ def is_own(model: nn.Module) -> bool:
     """Whether it is made only of the layers of codim's own networks, with no code of a user's."""
     layers = list(model.modules())
     known = all(type(each) is nn.Sequential or _is_plain(each) or _is_from(each, "codim.papers.") for each in layers)
-    return known and not (_has_global_hooks() or any(map(_is_altered, layers)))
+    return known and not (_has_global_hooks() or any(map(is_altered, layers)))
 
 
 def weights_of(layer: nn.Module) -> tuple[NDArray, NDArray] | None:
@@ -162,10 +162,11 @@ def _plain_layers(model: nn.Module) -> list[nn.Module]:
     layers = list(model) if sequential and isinstance(model, nn.Sequential) else [model]
     if _has_global_hooks():
         return []
-    return [] if None in layers or any(map(_is_altered, (model, *layers))) else layers
+    return [] if None in layers or any(map(is_altered, (model, *layers))) else layers
 
 
-def _is_altered(layer: nn.Module) -> bool:
+def is_altered(layer: nn.Module) -> bool:
+    """Whether this very object has hooks, or another `forward` than its class."""
     own = vars(layer)
     return "forward" in own or any(map(own.get, _HOOKS))
 

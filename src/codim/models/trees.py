@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from codim.fingerprints import fingerprint
+from codim.geometry.points import is_table
 from codim.models.model_inputs import kind_of, two_columns
 from codim.models.preprocessing import Unreadable
 
@@ -106,6 +107,8 @@ def _has_odd_hash(values: NDArray) -> NDArray[np.bool_]:
 
 def as_floats(given: Any, dtype: type = np.float64) -> NDArray[np.float64]:
     """An array, a sparse matrix or a table of numbers, rounded to `dtype`."""
+    if is_table(given):
+        return given.to_numpy(dtype, na_value=np.nan).astype(float)
     return np.asarray(given.toarray() if sparse.issparse(given) else given, dtype).astype(float)
 
 
