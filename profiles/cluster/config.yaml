@@ -2,7 +2,7 @@
 executor: cluster-generic
 cluster-generic-submit-cmd: >-
   qsub -V -j oe -o logs/
-  -l select=1:ncpus={threads}:mem={resources.mem_mb}mb:ngpus={resources.gpu}
+  -l select=1:ncpus={threads}:mem={resources.mem_mb}mb$([ {resources.gpu} = 0 ] || echo :ngpus={resources.gpu})
   -l walltime=$(({resources.runtime} * 60))
 # Without it, a job that the scheduler kills would be waited for for ever. The workflow sets CODIM_PYTHON.
 cluster-generic-status-cmd: '"$CODIM_PYTHON" -P -m codim.jobs.status pbs'
@@ -24,3 +24,4 @@ set-resource-scopes:
 default-resources:
   slots: 1
   gpu: 0
+  runtime: 60 # minutes, for a rule of yours that names no time

@@ -91,7 +91,16 @@ def test_the_generic_profile_with_a_stand_in_for_qsub(tmp_path):
     assert tables(cluster) == tables(local) != {}
     submitted = cluster.read("submitted.txt").decode().splitlines()
     assert len(submitted) == 2  # training, and then the attack and the evaluations in one bundle
-    assert "ncpus=1:mem=1200mb:ngpus=0" in submitted[0] and "ncpus=2:mem=2400mb:ngpus=0" in submitted[1]
+    assert "ncpus=1:mem=1200mb -l" in submitted[0] and "ncpus=2:mem=2400mb -l" in submitted[1]
+
+
+def test_a_users_own_rule_is_submitted_without_naming_resources(tmp_path):
+    project = Project(tmp_path / "cluster")
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write('\nrule mine:\n    output: "mine.txt"\n    shell: "touch {output}"\n')
+    path = with_qsub(tmp_path, 'bash "${@: -1}"')
+    project.run("mine.txt", "--profile", "profiles/cluster", "--seconds-between-status-checks", 1, env=path)
+    assert re.search(r"select=1:ncpus=1:mem=\d+mb -l walltime=3600 ", project.read("submitted.txt").decode())
 
 
 @pytest.mark.parametrize("forgotten", [False, True])

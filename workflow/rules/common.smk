@@ -13,6 +13,7 @@ with Watch().imports():  # from their source, which is what the digests describe
     from codim.plan.artifact import SCRIPTS
     from codim.plan.directives import Run, Stage
     from codim.plan.launcher import offer_warm_starts
+    from codim.plan.triggers import rerun_by_digest
     from codim.targets import catalogue_of
 
     try:
@@ -34,6 +35,7 @@ RUN_SCRIPT = (
     f"NUMBA_NUM_THREADS={{threads}} {JOB_PYTHON} -P -m codim.jobs {{params.script:q}} {{log:q}} < {{params.job:q}} 2>&1"
     " | tee {log:q}"
 )
+rerun_by_digest(RUN_SCRIPT)  # a user's own rules keep all of Snakemake's triggers
 
 # Jobs fork from one process that has loaded the libraries, unless they are to have conda's.
 offer_warm_starts(workflow.is_main_process and not IN_CONDA)
