@@ -108,7 +108,7 @@ def table_of(falls):
 def test_the_tables_intervals_are_each_settings_own():
     table = with_intervals(table_of({1: 0.1, 2: 0.3}), keys=["codim", "hidden_layers"])
     found = table[["mean", "low", "high"]].to_numpy()
-    np.testing.assert_allclose(found[12], [0.6, *stats.t.interval(0.95, 2, 0.6, 0.001 / 3**0.5)])
+    np.testing.assert_allclose(found[12], [0.6, *stats.binomtest(60, 100).proportion_ci()], atol=1e-4)
     np.testing.assert_allclose(found[-1], [0.97, *stats.binomtest(97, 100).proportion_ci()])
     assert np.isnan(found[table["status"] == "collapsed"]).all()
 
@@ -141,4 +141,5 @@ def test_nearest_neighbours_are_drawn_when_every_network_has_diverged(curves, by
 @pytest.mark.parametrize(("falls", "answer"), [((0, 0.1, 0.1), "yes"), ((0.1, 0, 0), "no"), ((0.1, 0.1, 0), "in part")])
 def test_the_check_on_architectures_leaves_the_papers_network_out(falls, answer):
     (check,) = (claim for claim in CLAIMS if claim.id == "circles-architectures")
-    assert check.judge({"architectures": table_of(dict(enumerate(falls, 1)))}, "paper")["answer"] == answer
+    table = table_of(dict(enumerate(falls, 1))).assign(n_points=10_000)
+    assert check.judge({"architectures": table}, "paper")["answer"] == answer

@@ -23,7 +23,9 @@ def rows(value, column="accuracy", **columns):
     """Every combination of the columns' values, with `value(row)` in `column`."""
     choices = [[each] if isinstance(each, str | int | float) else each for each in columns.values()]
     table = pd.DataFrame(itertools.product(*choices), columns=list(columns))
-    return table.assign(status="ok", n_points=100_000, **{column: [value(row) for row in table.itertuples()]})
+    return table.assign(
+        status="ok", n_points=100_000, n_stalled=0, **{column: [value(row) for row in table.itertuples()]}
+    )
 
 
 def world(true):
@@ -90,13 +92,16 @@ def world(true):
         "progress",
         backend=["codim", "cleverhans"],
         attack=["pgd", "fgsm", "bim"],
+        x1=range(4),
         seed=range(3),
     )
     certified = rows(lambda _: pick(0.99, 0.2), adversary="sign", classifier="network", kind="exact", **SYNTHETIC)
     adam, sgd = curves(pick(1e-4, 1e-5)), curves(pick(1e-5, 1e-4))
     return {
         **{"fig9": adam, "fig10": adam, "fig15": sgd, "fig16": sgd, "fig12": fig12, "fig13": images, "fig17": images},
-        "fig2": fig2.assign(least_radius=fig2["median_radius"]),
+        "fig2": fig2.assign(
+            **dict.fromkeys(["least_radius", "median_sample_low", "median_sample_high"], fig2["median_radius"])
+        ),
         "fig11": rows(
             by_cover, cover=[0.25, 1.0], classifier=["network", "nearest_neighbor"], kind="exact", **SYNTHETIC
         ),

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from codim.analysis.retrainings import over_networks_and_points
+from codim.analysis.retrainings import accuracy_interval
 from codim.config import Config
 from codim.papers.geometry.checks.certified_plot import mnist_panels
 from codim.papers.geometry.mnist.baseline_plot import baseline_accuracies
@@ -40,7 +40,7 @@ def test_networks_whose_accuracies_fall_at_different_queries():
     drawn = query_curves(table).axes[0].lines[0].get_xydata()
     np.testing.assert_allclose(drawn, [[1, 0.95], [3, 0.85], [5, 0.75], [7, 0.7], [9, 0.7]])
     row = judge_claims({"projection_attack": table}, scales={"projection_attack": "paper"}).iloc[0]
-    assert list(row[["measured", "low", "high"]]) == pytest.approx(over_networks_and_points([0.8, 0.6], 100))
+    assert list(row[["measured", "low", "high"]]) == pytest.approx(accuracy_interval([0.8, 0.6], 100))
     assert "over 2 networks and the test images" in row["caveat"]
 
 

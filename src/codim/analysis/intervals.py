@@ -37,11 +37,3 @@ def paired_interval(first: ArrayLike, second: ArrayLike) -> Interval:
     gained, lost = (np.sum(change > 0) + 1) / total, (np.sum(change < 0) + 1) / total
     half = ndtri(0.975) * np.sqrt((gained + lost - (gained - lost) ** 2) / total)
     return Interval(float(change.mean()), *np.clip([gained - lost - half, gained - lost + half], -1, 1).tolist())
-
-
-def accuracy_interval(accuracies: ArrayLike, n_points: int) -> Interval:
-    """Over retrainings where there are several, and otherwise over the one model's test points."""
-    shares = np.asarray(accuracies, float)
-    if len(shares) == 1:
-        return share_interval(round(shares[0] * n_points), n_points)
-    return Interval(*np.clip(mean_interval(shares), 0, 1).tolist())

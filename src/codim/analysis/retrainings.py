@@ -8,28 +8,51 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betaincinv, ndtri
 
-from codim.analysis.intervals import Interval, mean_interval, share_interval
-
-
-def over_points(shares: ArrayLike, n_points: int) -> Interval:
-    """Clopper and Pearson's interval for the mean of `shares`, as if it were one network's. Counts round outward."""
-    mean = float(np.mean(np.asarray(shares, float)))
-    count = round(mean * n_points, 3)
-    fewer, more = share_interval(math.floor(count), n_points), share_interval(math.ceil(count), n_points)
-    return Interval(mean, fewer.low, more.high)
+from codim.analysis.intervals import Interval, mean_interval
 
 
-def widened(interval: Interval, values: ArrayLike, limits: tuple[float, float]) -> Interval:
+def accuracy_interval(accuracies: ArrayLike, n_points: float) -> Interval:
+    """The interval of the mean of `accuracies` on `n_points` test points: (networks,), or (networks, budgets).
+
+    It is Korn and Graubard's (1998): Clopper and Pearson's, for as many points as would be as uncertain as the points
+    and the networks are together. With one model and one budget, it is Clopper and Pearson's itself.
+    """
+    curves = np.asarray(accuracies, float).reshape(np.shape(accuracies)[0], -1)
+    curve, mean = curves.mean(0), float(curves.mean())
+    # The variance of a point's mean over the budgets is greatest if the same points fail first at every budget.
+    variance = max(float(np.minimum.outer(curve, curve).mean()) - mean**2, 0)
+    if len(curves) > 1 and 0 < mean < 1:
+        between = ((mean_interval(curves.mean(1)).high - mean) / ndtri(0.975)) ** 2
+        effective = 1 / (1 / n_points + between / (mean * (1 - mean)))
+        variance, n_points = (variance / n_points + between) * effective, effective
+    return Interval(mean, _lower_end(mean, variance, n_points), 1 - _lower_end(1 - mean, variance, n_points))
+
+
+def _lower_end(mean: float, variance: float, count: float) -> float:
+    """Gaffke's (2005) bound for the mean of `count` scores in [0, 1], from the beta distribution with its two moments.
+
+    It adds one point that scores 0, since the sample may have missed such points. So it is always below `mean`.
+    """
+    if mean == 0:
+        return 0.0
+    centre = mean * count / (count + 1)
+    spread = (variance + mean**2) * count / (count + 1) - centre**2
+    size = centre * (1 - centre) * (count + 2) / spread - 1
+    return float(betaincinv(centre * size, (1 - centre) * size, 0.025))
+
+
+def widened(interval: Interval, values: ArrayLike) -> Interval:
     """An `interval` over points, with Student's over each network's `values` added to its arms in quadrature."""
     if np.size(values) < 2:
         return interval
     between, (value, low, high) = mean_interval(values), interval
     arm = between.high - between.value
-    low, high = value - math.hypot(value - low, arm), value + math.hypot(high - value, arm)
-    return Interval(value, max(low, limits[0]), min(high, limits[1]))
+    return Interval(value, value - math.hypot(value - low, arm), value + math.hypot(high - value, arm))
 
 
-def over_networks_and_points(shares: ArrayLike, n_points: int) -> Interval:
-    """For the mean of each network's share of the same `n_points`. With one network it is Clopper and Pearson's."""
-    return widened(over_points(shares, n_points), shares, (0, 1))
+def score_interval(scores: ArrayLike) -> Interval:
+    """The interval of the mean of unbounded `scores` (networks, points): Student's over each axis, in quadrature."""
+    grid = np.asarray(scores, float)
+    return widened(mean_interval(grid.mean(0)), grid.mean(1))

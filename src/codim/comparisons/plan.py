@@ -177,9 +177,9 @@ def _notes(config: Config, comparison: Comparison, settings: Sequence[Setting], 
     texts = {key: [f"{each:g}" if isinstance(each, float) else str(each) for each in shared[key]] for key in shared}
     notes = [f"Settings: {', '.join(key + ' ' + ' or '.join(values) for key, values in texts.items())}."]
     if retrainings > 1:
-        notes.append(f"Means of {retrainings} retrainings, with 95% intervals. 1-NN's are over the test points.")
+        notes.append(f"Means of {retrainings} retrainings, with 95% intervals over them and the test points.")
     else:
-        notes.append("One retraining, with 95% intervals over the test points.")
+        notes.append("One retraining, with 95% intervals over the test points. Another network may differ by more.")
     if not all(setting.has_solver for setting in settings):
         notes.append("Dashed curves have no solver, and may overestimate: a stronger attack may find a nearer error.")
     return notes

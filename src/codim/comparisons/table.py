@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from codim.analysis.intervals import accuracy_interval
+from codim.analysis.retrainings import accuracy_interval
 
 
 def with_intervals(table: pd.DataFrame, *, keys: Sequence[str]) -> pd.DataFrame:

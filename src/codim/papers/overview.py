@@ -19,13 +19,15 @@ _LEAD_FIGURES = {
     "fig10": "Each curve is one codimension. The best classifier would stay at 1 until the budget reaches 1.",
 }
 _METHOD = (
-    "A claim has one or more parts, such as one for each codimension. Each part is measured with a 95% interval, over "
-    "retrainings or over test points. It holds if the whole interval meets the claim's criterion, fails if none of it "
-    "does, and is otherwise open. A value without an interval is the same in every retraining, or was measured once.",
+    "A claim has one or more parts, such as one for each codimension. Each part is measured with a 95% interval, which "
+    "covers both the retrainings and the sample of test points, wherever the measurement has them. It holds if the "
+    "whole interval meets the claim's criterion, fails if none of it does, and is otherwise open. A value without an "
+    "interval involves no sample of test points, and is the same in every retraining or was measured once.",
     "The criteria are our reading of the papers' words, and the intervals are not corrected for multiple comparisons. "
     "A verdict speaks of our settings, and the note under a claim says what the papers leave unknown.",
     f"{CLOSE} An interval over one network's test points does not show how far another network may differ, so such a "
-    "verdict can change without being marked.",
+    "verdict can change without being marked. Every run has the same test points, so a verdict whose intervals come "
+    "mostly from them may be marked although it would not change.",
     "FGSM, BIM and PGD are attacks that follow the loss's gradient: in one step, in many, and in many from a random "
     "start. A claim's scale is “paper” if the run has the paper's amounts of training and testing, “shortened” if it "
     "has less, and “smoke” if it is too small or too different for any verdict.",

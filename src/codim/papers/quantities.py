@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtri
 
-from codim.analysis.intervals import Interval, accuracy_interval, mean_interval
+from codim.analysis.intervals import Interval, mean_interval
+from codim.analysis.retrainings import accuracy_interval
 from codim.papers.claim import UNKNOWN, Parts
 
 Quantity = Callable[[pd.DataFrame], Interval]
@@ -36,17 +37,26 @@ def accuracy_at(eps: float) -> Quantity:
     return quantity
 
 
+def _curves(table: pd.DataFrame) -> pd.DataFrame:
+    """The accuracies (retrainings, budgets) below the reach, which is 1. A classifier without a seed has one row."""
+    return table[table["epsilon"] < 1].groupby(["seed", "epsilon"], dropna=False)["accuracy"].mean().unstack()
+
+
 def areas(table: pd.DataFrame) -> pd.Series:
-    """Each retraining's area: its mean accuracy over the budgets below the reach, which is 1."""
-    return table[table["epsilon"] < 1].groupby("seed")["accuracy"].mean()
+    """Each retraining's area: its mean accuracy over the budgets below the reach."""
+    return _curves(table).mean(axis=1)
 
 
 def area(table: pd.DataFrame) -> Interval:
-    return mean_interval(areas(table))
+    curves = _curves(table)
+    return UNKNOWN if curves.empty else accuracy_interval(curves, int(table["n_points"].iloc[0]))
 
 
 def difference(first: Interval, second: Interval) -> Interval:
-    """first − second for independent estimates, by adding their interval's arms in quadrature (MOVER)."""
+    """first − second, by adding their intervals' arms in quadrature (MOVER).
+
+    That takes them to be independent. Where they share test points that are hard for both, it is wider than it need be.
+    """
     value = first.value - second.value
     low = value - math.hypot(first.value - first.low, second.high - second.value)
     return Interval(value, low, value + math.hypot(first.high - first.value, second.value - second.low))

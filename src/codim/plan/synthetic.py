@@ -228,7 +228,8 @@ class Synthetic:
             changes |= {key: (ours, theirs)} if ours != theirs else {}
         if bands and trained:
             counts = sorted({made.hints.get("retrainings", len(made.settings["seeds"])) for made in trained})
-            method += f" Means of {' or '.join(map(str, counts))} retrainings, with 95% intervals."
+            means = " or ".join(map(str, counts))
+            method += f" Means of {means} retrainings, with 95% intervals over them and the test points."
         paths = [made.settings["attack"]["with"] | {"budgets": made.settings["budgets"]} for made in attacks]
         short = [
             stages.reach_note(p["budgets"], p["steps"], p["step_size"])

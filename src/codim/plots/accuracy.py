@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from codim.analysis.intervals import accuracy_interval
-from codim.analysis.retrainings import over_networks_and_points
+from codim.analysis.retrainings import accuracy_interval
 from codim.plots.labels import budget_label, describe, setting_columns
 from codim.plots.style import GREY, legend_below, panels, series_style
 
@@ -37,7 +36,7 @@ def accuracy_panels(
         hue: The column of which each value gets a curve.
         columns: The number of panels in a row. By default all are in one.
         classifier: "network" or "nearest_neighbor", to draw that one alone.
-        sampled_points: Whether the 95% bands also allow for the test points being a sample.
+        sampled_points: It has no effect, since every band allows for the test points being a sample.
     """
     settings = setting_columns(table)
     table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
@@ -55,7 +54,7 @@ def accuracy_panels(
         for index, curve in rows.groupby("series"):
             dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
             line = {"label": describe(curve, [hue, *varied]), "linestyle": "--" if dashed else "-"}
-            draw_curve(ax, curve, index, count, sampled_points=sampled_points, **line)
+            draw_curve(ax, curve, index, count, **line)
             if len(exact) and len(proved := exact.merge(curve[networks].head(1)).query("status == 'ok'")):
                 ax.plot(proved.groupby("epsilon")["accuracy"].mean(), color=series_style(index)["color"], **_EXACT)
         title = describe(rows, by)
@@ -68,14 +67,8 @@ def accuracy_panels(
     return figure
 
 
-def draw_curve(
-    ax: Axes, rows: pd.DataFrame, index: int, series: int, *, sampled_points: bool = False, **line: Any
-) -> None:
-    """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own.
-
-    With `sampled_points`, the band of several retrainings holds the sampling of their shared test points too.
-    """
-    interval = over_networks_and_points if sampled_points else accuracy_interval
+def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: Any) -> None:
+    """The healthy retrainings' mean with its 95% band, and each collapsed one as a line of its own."""
     style = series_style(index) | line
     if "seed" in rows and rows.dropna(subset="seed").duplicated(["seed", "epsilon"]).any():
         raise ValueError("these rows hold runs with different settings, which must not be averaged into one curve")
@@ -83,7 +76,7 @@ def draw_curve(
     for _, run in rows[collapsed].groupby("seed"):
         ax.plot(run["epsilon"], run["accuracy"], color=style["color"], **_COLLAPSED)
     healthy = rows[~collapsed].groupby("epsilon")
-    intervals = [interval(at["accuracy"], int(at["n_points"].iloc[0])) for _, at in healthy]
+    intervals = [accuracy_interval(at["accuracy"], int(at["n_points"].iloc[0])) for _, at in healthy]
     budgets, (mean, low, high) = list(healthy.groups), np.reshape(intervals, (-1, 3)).T
     # Staggered markers keep coinciding curves apart.
     ax.plot(budgets, mean, markevery=(index % series, series) if len(budgets) > 2 * series else 1, **style)

@@ -2,21 +2,31 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from codim.analysis.intervals import mean_interval
+from codim.analysis.retrainings import score_interval
 from codim.papers.claim import Claim, Parts, above, below
-from codim.papers.quantities import over_seeds, select
+from codim.papers.quantities import select
+
+
+def _scores(table: pd.DataFrame, column: str, **values: str) -> NDArray:
+    """As (networks, points). Each network's rows list the test points in the same order."""
+    return np.array([rows[column] for _, rows in select(table, **values).groupby("seed")])
 
 
 def _pgd_lags(table: pd.DataFrame, backend: str) -> Parts:
-    progress = select(table, backend=backend).groupby(["attack", "seed"])["progress"].mean()
-    others = ("fgsm", "bim") if len(progress) else ()
-    return {f"{attack} less pgd": mean_interval(progress[attack] - progress["pgd"]) for attack in others}
+    progress = partial(_scores, table, "progress", backend=backend)
+    pgd = progress(attack="pgd")
+    others = ("fgsm", "bim") if len(pgd) else ()
+    return {f"{attack} less pgd": score_interval(progress(attack=attack) - pgd) for attack in others}
 
 
 def _paths(table: pd.DataFrame, column: str, attack: str) -> Parts:
-    return {"": over_seeds(select(table, backend="codim", attack=attack), column)}
+    scores = _scores(table, column, backend="codim", attack=attack)
+    return {"": score_interval(scores)} if len(scores) else {}
 
 
 def _section_changes(table: pd.DataFrame) -> Parts:

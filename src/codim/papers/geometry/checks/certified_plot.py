@@ -38,14 +38,14 @@ def mnist_panels(table: pd.DataFrame) -> Figure:
     attacked = table[table["kind"].isin(["attack", "transfer"])].groupby(["attack", "model"], sort=False)
     for ax, ((attack, model), rows) in zip(axes, attacked, strict=False):
         subject = "attack on 1-NN" if attack == "neighbor" else name_of("model", model)
-        _draw_panel(ax, pd.concat([rows, table[table["kind"] == "exact"]]), f"MNIST, {subject}", sampled_points=True)
+        _draw_panel(ax, pd.concat([rows, table[table["kind"] == "exact"]]), f"MNIST, {subject}")
     shared_legend(figure, collapsed=(table["status"] == "collapsed").any(), columns=4)
     return figure
 
 
-def _draw_panel(ax: Axes, rows: pd.DataFrame, title: str, *, sampled_points: bool = False) -> None:
+def _draw_panel(ax: Axes, rows: pd.DataFrame, title: str) -> None:
     curves = dict(list(rows.groupby(["classifier", "kind"])))
     for index, (key, style) in enumerate(_CURVES.items()):
         if key in curves:
-            draw_curve(ax, curves[key], index, 4, sampled_points=sampled_points, markersize=2.5, **style)
+            draw_curve(ax, curves[key], index, 4, markersize=2.5, **style)
     finish_axes(ax, rows, title.replace(", ", ",\n"))

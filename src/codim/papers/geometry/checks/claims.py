@@ -4,11 +4,11 @@ from functools import partial
 
 import pandas as pd
 
-from codim.analysis.intervals import Interval, mean_interval
+from codim.analysis.intervals import Interval
 from codim.papers.claim import Parts, above, check
 from codim.papers.geometry.circles.angle_shares import share_within
 from codim.papers.geometry.curve_claims import AREA, VISIBLE, at, overall
-from codim.papers.quantities import area, each, select, total_drop
+from codim.papers.quantities import area, difference, each, select, total_drop
 from codim.plots.labels import describe
 
 _FALL = f"Fall in the exact {AREA} from the least codimension to the greatest"
@@ -17,8 +17,7 @@ _FALL = f"Fall in the exact {AREA} from the least codimension to the greatest"
 def _beyond_chance(table: pd.DataFrame) -> Parts:
     def excess(rows: pd.DataFrame) -> Interval:
         random = rows["variant"] == "random_directions"
-        chance = rows[random & (rows["angle_high"] <= 10)]["share"].sum()
-        return mean_interval(share_within(rows[~random], 10) - chance)
+        return difference(share_within(rows[~random], 10), share_within(rows[random], 10))
 
     return each(select(table).dropna(subset="share"), "codim", excess)
 

@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from codim.analysis.intervals import mean_interval
 from codim.papers.geometry.circles.angle_shares import share_within
 from codim.plots.accuracy import draw_curve, finish_axes, shared_legend
 from codim.plots.labels import describe, name_of
@@ -41,9 +40,9 @@ def _draw_codims(ax: Axes, rows: pd.DataFrame, codims: list[float], title: str) 
 
 
 def _draw_angles(ax: Axes, rows: pd.DataFrame, degrees: int) -> None:
-    for random, directions in rows.fillna({"seed": 0}).groupby(rows["variant"] == "random_directions"):
+    for random, directions in rows.groupby(rows["variant"] == "random_directions"):
         by_codim = directions.groupby("codim")
-        mean, low, high = np.array([mean_interval(share_within(at, degrees)) for _, at in by_codim]).T
+        mean, low, high = np.array([share_within(at, degrees) for _, at in by_codim]).T
         style = {"color": GREY, "ls": "--", "marker": "x"} if random else {"color": "black", "marker": "."}
         label = "Random directions" if random else "FGSM directions"
         ax.errorbar(list(by_codim.groups), mean, [mean - low, high - mean], label=label, **style)  # type: ignore[arg-type]

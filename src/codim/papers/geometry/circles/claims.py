@@ -4,7 +4,7 @@ from functools import partial
 
 import pandas as pd
 
-from codim.analysis.intervals import Interval, mean_interval
+from codim.analysis.intervals import Interval
 from codim.papers.claim import Claim, Parts, above, near
 from codim.papers.geometry.circles.angle_shares import share_within
 from codim.papers.geometry.curve_claims import at, falls, transfer, truly_falls, varies_less
@@ -16,7 +16,7 @@ _PAPER_SHARES = {1: 0.88, 10: 0.97, 100: 0.96, 500: 0.93}
 
 
 def _shares(table: pd.DataFrame, degrees: int) -> Parts:
-    return each(select(table), "codim", lambda rows: mean_interval(share_within(rows, degrees)))
+    return each(select(table), "codim", partial(share_within, degrees=degrees))
 
 
 def _shares_less_papers(table: pd.DataFrame) -> Parts:

@@ -6,8 +6,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from codim.analysis.intervals import mean_interval
-from codim.papers.geometry.circles.angle_shares import share_within
+from codim.papers.geometry.circles.angle_shares import share_of, share_within
 from codim.plots.labels import describe
 from codim.plots.style import GREY, panels, series_style
 
@@ -30,14 +29,14 @@ def angle_histograms(table: pd.DataFrame) -> Figure:
 def _draw_histogram(ax: Axes, rows: pd.DataFrame, colour: str) -> None:
     if rows.empty:
         return
-    bins = rows.groupby(["angle_low", "angle_high"])["share"]
+    bins = rows.groupby(["angle_low", "angle_high"])
     low_edge, high_edge = np.array(list(bins.groups)).T
-    mean, low, high = np.array([mean_interval(shares) for _, shares in bins]).T
+    mean, low, high = np.array([share_of(in_bin) for _, in_bin in bins]).T
     middles = (low_edge + high_edge) / 2
     sns.histplot(x=middles, weights=mean, bins=[*low_edge, high_edge[-1]], color=colour, alpha=1, ax=ax)
-    ax.vlines(middles, low.clip(0), high, color="black", linewidth=0.6)
+    ax.vlines(middles, low, high, color="black", linewidth=0.6)
     lines = []
     for degrees in (10, 20):
         ax.axvline(degrees, color=GREY, linewidth=0.6, linestyle="--")
-        lines.append(f"within {degrees}°: {share_within(rows, degrees).mean():.1%}")
+        lines.append(f"within {degrees}°: {share_within(rows, degrees).value:.1%}")
     ax.text(1, 0.96, "\n".join(lines), transform=ax.transAxes, ha="right", va="top", size=7, backgroundcolor="w")

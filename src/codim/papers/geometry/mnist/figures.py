@@ -186,7 +186,7 @@ def _length(recipe: Natural) -> str:
 def declare(config: Config) -> dict[str, Declaration]:
     study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
     robust = study.networks("robust")
-    curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier", sampled_points=True)
+    curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
     pictured = min(mnist.test_images, 100)

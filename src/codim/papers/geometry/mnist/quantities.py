@@ -1,16 +1,17 @@
 """What the MNIST plots and claims both measure, with intervals over networks and images."""
 
+import numpy as np
 import pandas as pd
 
 from codim.analysis.intervals import Interval
-from codim.analysis.retrainings import over_networks_and_points, over_points, widened
+from codim.analysis.retrainings import accuracy_interval, widened
 from codim.papers.claim import UNKNOWN
 from codim.papers.quantities import difference
 
 
 def accuracy(rows: pd.DataFrame) -> Interval:
     """`rows` has one for each network, or just one for a result that needs none."""
-    return over_networks_and_points(rows["accuracy"], _images(rows)) if len(rows) else UNKNOWN
+    return accuracy_interval(rows["accuracy"], _images(rows)) if len(rows) else UNKNOWN
 
 
 def lead(first: pd.DataFrame, second: pd.DataFrame) -> Interval:
@@ -23,8 +24,10 @@ def lead(first: pd.DataFrame, second: pd.DataFrame) -> Interval:
     if paired.empty:
         return UNKNOWN
     ours, theirs = paired["accuracy_x"], paired["accuracy_y"]
-    over_images = difference(over_points(ours, _images(first)), over_points(theirs, _images(second)))
-    return widened(over_images, ours - theirs, (-1, 1))
+    over_images = difference(
+        accuracy_interval([ours.mean()], _images(first)), accuracy_interval([theirs.mean()], _images(second))
+    )
+    return Interval(*np.clip(widened(over_images, ours - theirs), -1, 1).tolist())
 
 
 def still_sure(gallery: pd.DataFrame) -> Interval:
@@ -32,7 +35,7 @@ def still_sure(gallery: pd.DataFrame) -> Interval:
     rows = gallery.drop_duplicates("seed").query("n_fooled > 0")
     if rows.empty:
         return UNKNOWN
-    return over_networks_and_points(rows["n_still_sure"] / rows["n_fooled"], int(rows["n_fooled"].min()))
+    return accuracy_interval(rows["n_still_sure"] / rows["n_fooled"], int(rows["n_fooled"].min()))
 
 
 def to_draw(rows: pd.DataFrame) -> pd.DataFrame:

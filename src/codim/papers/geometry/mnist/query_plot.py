@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from codim.analysis.retrainings import over_networks_and_points
+from codim.analysis.retrainings import accuracy_interval
 from codim.papers.geometry.mnist.quantities import to_draw
 from codim.plots.labels import name_of
 from codim.plots.style import panels, series_style
@@ -19,7 +19,7 @@ def query_curves(table: pd.DataFrame) -> Figure:
             # Each network has rows only at the limits where its own accuracy falls.
             steps = curve.pivot(index="query_limit", columns="seed", values="accuracy").ffill()
             images, spent = int(curve["n_points"].iloc[0]), curve.groupby("seed")["mean_queries"].last().mean()
-            share, low, high = np.array([over_networks_and_points(at, images) for at in steps.to_numpy()]).T
+            share, low, high = np.array([accuracy_interval(at, images) for at in steps.to_numpy()]).T
             style, asked = series_style(index), "gradients" if attack == "pgd" else "labels"
             label = f"{name_of('attack', attack)}: {share[-1]:.1%}, {spent:,.0f} {asked} an image"
             if len(steps) == 1:

@@ -38,8 +38,7 @@ def _short_of_neighbors(table: pd.DataFrame) -> Parts:
     def gap(rows: pd.DataFrame) -> Interval:
         sparse = select(rows, classifier="nearest_neighbor", cover=float(table["cover"].max()))
         dense = select(rows, classifier="network", cover=float(table["cover"].min()))
-        # 1-NN is not retrained, so only the networks vary.
-        return difference(Interval(*[sparse.loc[sparse["epsilon"] < 1, "accuracy"].mean()] * 3), area(dense))
+        return difference(area(sparse), area(dense))
 
     return each(select(table, kind="exact"), "codim", gap)
 
@@ -69,6 +68,7 @@ CLAIMS = [
     Claim(
         "planes-nn-transfer", _FIG10, "On Planes, 1-NN classifies the networks' adversarial examples perfectly.",
         "perfect", "Accuracy at ε = 0.95", above(0.999), ("fig10",), transfer,
+        caveat="Even without an error, an interval this near to 1 takes about 3,700 test points.",
     ),
     Claim(
         "planes-nn-exact", "Section 8.1", "On the paper's Planes, 1-NN is robust up to the reach.", "perfect",

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from codim.papers.claim import Claim, Parts, above, check
+from codim.papers.geometry.tradeoff.medians import median_radius
 from codim.papers.quantities import each, over_seeds, select, total_drop
 
 _SOURCE, _UNSTATED = "Section 4, Figure 2", "The paper states no settings for this experiment."
@@ -14,7 +15,7 @@ _FALL = "median L2 distance to the nearest error, from the least dimension to th
 
 def _radius_falls(table: pd.DataFrame, points: str) -> Parts:
     rows = select(table, classifier="network", points=points)
-    return {"": total_drop(rows, "ambient_dimension", partial(over_seeds, column="median_radius"))}
+    return {"": total_drop(rows, "ambient_dimension", median_radius)}
 
 
 def _first_errors(table: pd.DataFrame) -> Parts:

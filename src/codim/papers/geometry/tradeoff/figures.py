@@ -62,7 +62,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             f"Radii 1 and 3, {chosen.samples:,} points a sphere, {chosen.hidden_units} hidden units, {chosen.epochs} "
             f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from "
             "the inner sphere, come from the exact search. "
-            f"Means of {chosen.retrainings} retrainings, with 95% intervals.",
+            f"Means of {chosen.retrainings} retrainings, with 95% intervals over them and the random points.",
             changes_note(changed(config, Config(), "tradeoff"), "the defaults"),
         ],
         scale="smoke" if reduced else "paper",

@@ -5,11 +5,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from codim.analysis.intervals import mean_interval
+from codim.papers.geometry.tradeoff.medians import median_radius
 from codim.plots.accuracy import draw_curve, finish_axes
 from codim.plots.style import GREY, add_footnote, panels, series_style
 
 _TITLES = {"poles": "Poles", "random": "Random points"}
+_NO_SAMPLE = 10**9  # points, which add no error to a band: every pole is measured
 
 
 def norm_tradeoff(table: pd.DataFrame) -> Figure:
@@ -21,7 +22,8 @@ def norm_tradeoff(table: pd.DataFrame) -> Figure:
         for index, (dimension, curves) in enumerate(by_dimension):
             network, axis = (curves[curves["classifier"] == name] for name in ("network", "linf_axis"))
             colour = series_style(index)["color"]
-            draw_curve(learned, network, index, by_dimension.ngroups, label=f"d = {dimension:g}", markersize=2.5)
+            drawn = network.assign(n_points=_NO_SAMPLE) if points == "poles" else network
+            draw_curve(learned, drawn, index, by_dimension.ngroups, label=f"d = {dimension:g}", markersize=2.5)
             ends = network.assign(most=network["accuracy"] + network["n_open"] / network["n_points"])
             ends = ends.query("status == 'ok'").groupby("epsilon")[["accuracy", "most"]].mean()
             if (ends["most"] > ends["accuracy"]).any():
@@ -47,7 +49,7 @@ def norm_tradeoff(table: pd.DataFrame) -> Figure:
 
 def _draw_medians(ax: Axes, rows: pd.DataFrame) -> None:
     network = rows[(rows["classifier"] == "network") & (rows["status"] == "ok")].groupby("ambient_dimension")
-    mean, low, high = np.reshape([mean_interval(at["median_radius"]) for _, at in network], (-1, 3)).T
+    mean, low, high = np.reshape([median_radius(at) for _, at in network], (-1, 3)).T
     ax.errorbar(list(network.groups), mean, [mean - low, high - mean], color="black", marker="o", label="Network")
     lower = network["median_lower"].mean()
     ax.fill_between(lower.index, lower, mean, color=GREY, alpha=0.3, linewidth=0, label="Left open")
