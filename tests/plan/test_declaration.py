@@ -86,7 +86,7 @@ def test_keywords_of_networks_reach_the_recipe_and_the_footnote():
     figure = figure_of({"schedule": "linear", "retrainings": 3})
     assert figure.inputs["table0"].inputs["networks"].settings["fit"]["with"]["recipe"]["with"]["schedule"] == "linear"
     assert figure.settings["notes"] == [
-        "Method. Means of 3 retrainings, with 95% intervals.",
+        "Method. Means of 3 retrainings, with 95% intervals over them and the test points.",
         "Settings that differ from the paper's (in brackets): schedule linear (constant); retrainings 3 (20).",
     ]
 
