@@ -23,7 +23,7 @@ class Radius:
     | `misclassified` | The point is wrong already. Both bounds are 0, and it is its own witness |
     | `unreachable` | No allowed change causes an error. Both bounds are infinite |
     | `ambiguous` | The bounds meet where 1-NN's nearest training point has two labels, and its row order favours `y` |
-    | `open` | The search ended with the bounds apart. Both still hold |
+    | `open` | The bounds are apart, for lack of effort or because of the model's rounding. Both still hold |
     | `failed` | 1-NN's solver gave up. The bounds are 0 and infinite |
     """
 
