@@ -85,6 +85,7 @@ def test_a_kernel_changes_with_the_files_compiled_into_it():
 
 
 def test_no_private_name_of_torch_is_used():
+    """The one exception is in `torch.backends`, whose public switches cannot be put back as they were."""
     owners = torch, torch.cpu, torch.nn.modules.module, torch.nn.Conv2d(1, 1, 1), torch.zeros(1)
     private = {name for owner in owners for name in dir(owner) if re.search("^_[^_]", name)}
     used = {

@@ -57,6 +57,13 @@ def test_switches_that_inherited_still_inherit_afterwards():
     assert precisions() == ["ieee"] * 3
 
 
+@pytest.mark.usefixtures("_restored")
+def test_the_newer_switch_costs_no_proof():
+    torch.backends.fp32_precision = "ieee"
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Softmax(1)), torch.ones(1, 2)
+    assert codim.exact_radius(model, x, codim.predict(model, x)).lower > 0
+
+
 def test_a_graph_is_captured_on_the_models_own_card(monkeypatch):
     cuda, card = MagicMock(), torch.device("cuda:3")
     monkeypatch.setattr(torch, "cuda", cuda)

@@ -1,7 +1,7 @@
 """Torch's process-wide state: devices, seeds and denormals."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,15 @@ def restored_switches() -> Iterator[None]:
         torch.backends.cudnn.deterministic = deterministic
 
 
-@contextmanager
-def true_float32(cuda: bool) -> Iterator[None]:
+def true_float32(cuda: bool) -> AbstractContextManager[None]:
     """Switch off TF32 and bfloat16 in float32 products, whose rounding moves the boundary, and then back."""
-    if is_true_float32(cuda):
-        yield
-        return
+    return nullcontext() if is_true_float32(cuda) else ieee_switches()
+
+
+@contextmanager
+def ieee_switches() -> Iterator[None]:
+    """Set torch's older and newer switches alike to true float32. `torch.export` fails while they disagree."""
     with restored_switches():
-        # Torch has an older and a newer set of switches. It refuses to read the older while they disagree.
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
         for each in _PRECISIONS:

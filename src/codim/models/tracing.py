@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from codim.models.affine import Affine
 from codim.models.affine_operators import KEEPING_VALUES, ROWS, is_affine, may_mutate, name_of, run_in_float64, terms_of
+from codim.runtime import ieee_switches
 
 _BLOCK, _MOST_WEIGHTS = 256, 2**27
 _ROUNDINGS = 6  # in one operator besides its sum, of which batch norm has the most
@@ -37,7 +38,8 @@ def traced_layers(model: nn.Module, example: Tensor) -> list[Affine] | None:
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(), torch.inference_mode(False), torch.enable_grad():
         warnings.simplefilter("ignore")
         try:
-            return _recognised(nn.Sequential(copy.deepcopy(model)), example.detach().clone())
+            with ieee_switches():
+                return _recognised(nn.Sequential(copy.deepcopy(model)), example.detach().clone())
         except Exception:
             return None
 
