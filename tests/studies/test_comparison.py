@@ -12,15 +12,16 @@ from codim.studies.suspects import suspects
 from codim.studies.words import budget
 
 
-def compared(budgets=None, fail_under=(), **ends):
+def compared(budgets=None, fail_under=(), accept_attacks=False, **ends):
     """Each model's radii, or its (lower, upper) ends. The last stands for 1-NN."""
     measured = {}
     for name, each in ends.items():
         lower, upper = (np.array(end, float) for end in (each if isinstance(each, tuple) else (each, each)))
         arrays = {"lower": lower, "distance": upper, "correct": upper > 0}
         measured[name] = Measurement(pd.DataFrame([{"method": "solver"}]), arrays)
-    names = [[name, ""] for name in list(ends)[:-1]]
-    return Comparison(measured, {"budgets": budgets, "fail_under": fail_under, "norm": "2", "models": names})
+    return Comparison(
+        measured, {"budgets": budgets, "fail_under": fail_under, "accept_attacks": accept_attacks, "norm": "2"}
+    )
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -93,12 +94,32 @@ def test_a_paired_interval_covers_the_truth(gained, lost, count):
     assert 0.935 < np.mean((low <= gained - lost) & (gained - lost <= high)) < 0.985
 
 
-def test_a_requirement_is_judged_at_its_own_budget_and_says_on_what():
-    ends = {"proved": [1, 1, 1, 1, 0.1], "attacked": ([0] * 5, [1, 1, 1, 0.37, 0]), "nearest_neighbor": [0] * 5}
-    found = compared([2], [(0.37, 0.8)], **ends).requirements
-    assert [(each["model"], each["accuracy"], each["kind"], each["passed"]) for each in found] == [
-        ("proved", 0.8, "exact", True),
-        ("attacked", 0.6, "worst_case", False),
+@pytest.mark.parametrize("accept_attacks", [False, True])
+def test_a_requirement_passes_on_a_proof_at_its_own_budget(accept_attacks):
+    ends = {
+        "exact": [1, 1, 1, 1, 0.1],
+        "enough": ([0.4, 0.4, 0.4, 0.4, 0], [1] * 5),
+        "a_row_short": ([0.4, 0.4, 0.4, 0.37, 0], [1] * 5),
+        "attacked": ([0] * 5, [1, 1, 1, 1, 0]),
+        "attacked-hardened": ([0] * 5, [1, 1, 1, 0.37, 0]),
+    }
+    found = compared([2], [(0.37, 0.8)], accept_attacks, **ends, nearest_neighbor=[0] * 5).requirements
+    assert [each["model"] for each in found] == list(ends)
+    assert [(each["proved_accuracy"], each["accuracy"], each["verdict"], each["passed"]) for each in found] == [
+        (0.8, 0.8, "proved", True),
+        (0.8, 1, "proved", True),
+        (0.6, 1, "open", accept_attacks),
+        (0, 0.8, "open", accept_attacks),
+        (0, 0.6, "refuted", False),
+    ]
+
+
+def test_a_copy_that_diverged_never_passes():
+    comparison = compared([2], [(1, 0)], True, given=[3], nearest_neighbor=[3])
+    comparison.facts["given-hardened"] = {"status": "diverged"}
+    assert [(each["verdict"], each["passed"]) for each in comparison.requirements] == [
+        ("proved", True),
+        ("open", False),
     ]
 
 

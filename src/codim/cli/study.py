@@ -24,7 +24,7 @@ from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_f
 from codim.studies.options import validated
 from codim.studies.sources import Sources
 
-BELOW_REQUIREMENT = 3  # 1 is an error, and 2 a bad command line
+REFUTED, UNPROVED = 3, 4  # 1 is an error, and 2 a bad command line
 _LISTS = "budgets", "shape", "classes", "ignore", "keep", "fixed", "codims"
 _SHAPES: dict[str, dict[str, Any]] = {
     "model": {"action": Repeated, "metavar": "[NAME=]MODEL"},
@@ -32,7 +32,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "bounds": {"nargs": 2, "metavar": ("LOW", "HIGH")},
     "resize": {"nargs": 2, "metavar": ("HEIGHT", "WIDTH")},
     "fail_under": {"action": "append", "metavar": "EPS:ACCURACY"},
-    **{name: {"action": "store_true"} for name in ("standardize", "harden")},
+    **{name: {"action": "store_true"} for name in ("standardize", "harden", "accept_attacks")},
     **{name: {"nargs": "+", "action": "extend"} for name in _LISTS},
 }
 _MORE_HELP = {"model": " Repeat it to compare several.", "weights": " It belongs to the --model before it."}
@@ -93,7 +93,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _show(page: Path) -> int:
     print(f"{page.with_name(SUMMARY_FILE).read_text(encoding='utf-8')}\n{page}")
-    return 0 if json.loads(page.with_name(JSON_FILE).read_bytes())["passed"] else BELOW_REQUIREMENT
+    requirements = json.loads(page.with_name(JSON_FILE).read_bytes())["fail_under"]
+    if failed := {each["verdict"] for each in requirements if not each["passed"]}:
+        return REFUTED if "refuted" in failed else UNPROVED
+    return 0
 
 
 @contextmanager

@@ -94,7 +94,10 @@ class Study(Section):
     harden_epochs: PositiveInt | None = None
     """The epochs of that fine-tuning. By default there are 4, or as many as make 500 steps."""
     fail_under: Annotated[list[Requirement], BeforeValidator(_as_requirements)] = []
-    """Exit with code 3 if a model's robust accuracy at the budget EPS is below ACCURACY."""
+    """Require a proof that each model's robust accuracy at the budget EPS is at least ACCURACY. The exit code is 3 if
+    that is refuted, and 4 if it is neither proved nor refuted."""
+    accept_attacks: bool = False
+    """Let a requirement pass without a proof, if the attacks do not refute it."""
     standardize: bool = False
     """Measure distances in each column's standard deviations. A given model still gets the data's own units."""
     divide_by: PositiveFloat = 1.0
@@ -164,6 +167,8 @@ class Study(Section):
             raise ValueError("harden needs a torch model of yours. Without one, a study trains a robust network anyway")
         if (self.harden_eps or self.harden_epochs) and not self.harden:
             raise ValueError("harden_eps and harden_epochs need harden")
+        if self.accept_attacks and not self.fail_under:
+            raise ValueError("accept_attacks needs fail_under")
         names = [BASELINE, CONTROL, *self.models, *(HARDENED.format(name) for name in self.models if self.harden)]
         folded = [name.casefold() for name in names]  # they name files
         if taken := [name for name in self.models if folded.count(name.casefold()) > 1]:

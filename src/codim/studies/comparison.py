@@ -162,12 +162,19 @@ class Comparison:
 
     @cached_property
     def requirements(self) -> list[dict[str, Any]]:
-        """`fail_under`, judged on each model that was given, or else on the study's own networks."""
-        judged = [name for name, _ in self.options["models"]] or [name for name in self.facts if name != BASELINE]
+        """`fail_under`, judged on every classifier but 1-NN. One whose training diverged never passes."""
         rows = []
         for eps, required in self.options["fail_under"]:
-            for model in judged:
-                found = self.at(model, eps) if model in self.radii else {"accuracy": np.nan, "kind": None}
-                row = {"model": model, "epsilon": eps, "required": required, "kind": found["kind"]}
-                rows.append(row | {"accuracy": found["accuracy"], "passed": bool(found["accuracy"] >= required)})
+            for model in (name for name in self.facts if name != BASELINE):
+                found: dict[str, Any] = {"kind": None, "accuracy": np.nan, "proved_accuracy": np.nan}
+                if model in self.radii:
+                    found = self.at(model, eps)[list(found)].to_dict()
+                if found["proved_accuracy"] >= required:
+                    verdict, passed = "proved", True
+                elif found["accuracy"] < required:
+                    verdict, passed = "refuted", False
+                else:
+                    verdict, passed = "open", self.options["accept_attacks"] and model in self.radii
+                row = {"model": model, "epsilon": eps, "required": required, **found}
+                rows.append(row | {"verdict": verdict, "passed": passed})
         return rows

@@ -12,7 +12,7 @@ from codim.geometry.sampling_conditions import nearest_neighbor_cover
 from codim.studies.advice import advice
 from codim.studies.caveats import warnings
 from codim.studies.findings import Findings
-from codim.studies.words import budget, lead, marked, number, sentence, share, units
+from codim.studies.words import budget, kept, lead, marked, number, sentence, share, units
 
 
 def summary_of(findings: Findings) -> dict[str, Any]:
@@ -71,23 +71,36 @@ def _comparison(findings: Findings) -> Iterator[str]:
     ranked = comparison.ranked
     for model, other in zip(ranked, ranked[1:] or [BASELINE], strict=False):
         yield f"at ε = {budget(eps)}, {lead(findings, model, other, eps)}."
-    clean, kept = (comparison.at(BASELINE, at)["proved_accuracy"] for at in (0, eps))
+    clean, robust = (comparison.at(BASELINE, at)["proved_accuracy"] for at in (0, eps))
     yield (
-        f"the nearest-neighbour classifier (1-NN) gets {share(clean)} right, and provably keeps {share(kept)} under "
+        f"the nearest-neighbour classifier (1-NN) gets {share(clean)} right, and provably keeps {share(robust)} under "
         f"any change of up to ε = {budget(eps)}."
     )
 
 
 def _verdicts(findings: Findings) -> Iterator[str]:
     for each in findings.comparison.requirements:
-        found = {
-            "exact": f"keeps exactly {share(each['accuracy'])}",
-            "worst_case": f"keeps {share(each['accuracy'])} under our attacks, which is an upper bound,",
-        }.get(each["kind"], "has no result")
-        yield (
-            f"{'Passed' if each['passed'] else 'Failed'}: {findings.phrase(each['model'])} {found} at "
-            f"ε = {budget(each['epsilon'])}, where {100 * each['required']:g}% is required."
-        )
+        outcome = f"{'Passed' if each['passed'] else 'Failed'}: {findings.phrase(each['model'])}"
+        required = f"at ε = {budget(each['epsilon'])}, where {100 * each['required']:g}% is required."
+        if each["kind"] is None:
+            yield f"{outcome} has no result {required}"
+        elif each["verdict"] == "proved":
+            yield f"{outcome} provably keeps {share(each['proved_accuracy'])} {required}"
+        elif each["verdict"] == "refuted":
+            yield f"{outcome} keeps {kept(each)} {required} The errors that were found refute the requirement."
+        else:
+            ends = f"between {share(each['proved_accuracy'])} and {share(each['accuracy'])}"
+            yield f"{outcome} keeps {ends} {required} That is neither proved nor refuted, {_why_open(findings, each)}"
+
+
+def _why_open(findings: Findings, requirement: dict[str, Any]) -> str:
+    if findings.comparison.facts[requirement["model"]]["method"] == "solver":
+        cause, remedy = "the solver left some rows open", "Raise --effort"
+    else:
+        cause, remedy = "no solver reads this model", "Give a model that one reads (see docs/exact-radii.md)"
+    if requirement["passed"]:
+        return f"since {cause}. It passes by --accept-attacks, and a stronger attack may refute it."
+    return f"since {cause}. {remedy}, or pass --accept-attacks to trust the attacks."
 
 
 def _model_notes(findings: Findings) -> Iterator[str]:
