@@ -5,10 +5,13 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from platformdirs import user_cache_path
 
 from codim.errors import UserError
 
@@ -39,6 +42,21 @@ def atomically(path: Path, *, durable: bool = True) -> Iterator[Path]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def has_user_cache(library: str) -> bool:
+    """Whether a library can write its cache in the home folder. A container's user often has none."""
+    folder = user_cache_path().absolute() / library
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def give_numba_a_cache() -> None:
+    """Numba refuses to load a kernel if it can write neither beside the source nor in the home folder."""
+    if not (os.access(Path(__file__).parent, os.W_OK) or has_user_cache("numba")):
+        folder = os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(".snakemake/numba").absolute()))
+        if numba := sys.modules.get("numba"):  # it has read the variable already
+            numba.config.CACHE_DIR = folder
 
 
 class Ledger:

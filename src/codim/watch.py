@@ -90,6 +90,19 @@ class _FromSource(SourceFileLoader):
         self.watch.check(Path(self.path), source)
         return compile(source, self.path, "exec", dont_inherit=True)
 
+    def is_edited(self) -> bool:
+        path = Path(self.path)
+        return path.is_file() and path.read_bytes() != self.watch.sources.get(path)
+
+
+def forget_edited_modules() -> None:
+    """If a user's module that a `Watch` ran has been edited since, have Python import all such modules again."""
+    loaders = {name: getattr(module, "__dict__", {}).get("__loader__") for name, module in list(sys.modules.items())}
+    users = {name: each for name, each in loaders.items() if isinstance(each, _FromSource) and is_users(each.path)}
+    if any(each.is_edited() for each in users.values()):  # the others may hold what they took from it
+        for name in users:
+            del sys.modules[name]
+
 
 def _callers() -> Iterator[str]:
     """The files of the running functions outside this one, innermost first."""

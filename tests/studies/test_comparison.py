@@ -116,10 +116,10 @@ def test_a_requirement_passes_on_a_proof_at_its_own_budget(accept_attacks):
 
 def test_a_copy_that_diverged_never_passes():
     comparison = compared([2], [(1, 0)], True, given=[3], nearest_neighbor=[3])
-    comparison.facts["given-hardened"] = {"status": "diverged"}
+    comparison.facts = {"given-hardened": {"status": "diverged"}} | comparison.facts
     assert [(each["verdict"], each["passed"]) for each in comparison.requirements] == [
-        ("proved", True),
         ("open", False),
+        ("proved", True),
     ]
 
 

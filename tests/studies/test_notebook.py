@@ -1,5 +1,9 @@
 import copy
 import json
+import os
+import sqlite3
+import sys
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -96,6 +100,59 @@ def test_one_more_model_computes_only_itself_and_a_changed_one_is_measured_again
     assert codim.study(data, model=first).points["distance"].min() == pytest.approx(0.25, abs=1e-5)
 
 
+@pytest.fixture
+def measured(monkeypatch):
+    """The radii of each model that is measured. No report is written."""
+
+    def unwritten(path, *_):
+        return {path: b"", path.with_name("summary.json"): b'{"files": []}'}
+
+    found, radii = [], notebook.suited_radii
+    monkeypatch.setattr(notebook, "suited_radii", lambda *a, **k: found.append(radii(*a, **k)) or found[-1])
+    monkeypatch.setattr(notebook, "study_files", unwritten)
+    monkeypatch.setattr(notebook, "_last_study", {})
+    return found
+
+
+LOW_ROWS = np.linspace(0, 0.1, 30)[:, None], [0] * 27 + [1] * 3
+
+
+def test_a_change_far_from_the_rows_is_noticed(measured, monkeypatch):
+    def model(x):
+        return (x[:, 0] > float(os.environ["LIMIT"])).astype(int)
+
+    for limit in ("5.05", "5.05", "2.05", "2.05", "7.05"):
+        monkeypatch.setenv("LIMIT", limit)
+        codim.study(LOW_ROWS, model=model, bounds=(0, 9), effort=0.1)
+    assert [np.median(each.per_point["distance"]) for each in measured] == pytest.approx([5, 2, 7], abs=0.05)
+
+
+def test_a_model_that_hides_a_part_is_measured_every_time(measured):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for _ in range(2):
+            codim.study(LOW_ROWS, model=lambda x: (x[:, 0] > connection.total_changes + 0.099).astype(int), effort=0.1)
+    assert len(measured) == 2
+
+
+def test_an_edited_model_is_imported_again(measured, folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (folder / "edited.py").write_text("from its_limit import AT\ndef build(): return lambda x: 1 * (x[:, 0] > AT)")
+    for limit in (5.05, 5.05, 2.05):
+        (folder / "its_limit.py").write_text(f"AT = {limit}")
+        codim.study(LOW_ROWS, model="edited.py:build", bounds=(0, 9), effort=0.1)
+    assert [np.median(each.per_point["distance"]) for each in measured] == pytest.approx([5, 2], abs=0.05)
+
+
+def test_a_gate_does_not_pass_on_attacks_alone():
+    """Both models keep every row at 0.9, but only the one can be read."""
+    line = threshold(1.0)
+    models = {"line": line, "wrapped": lambda x: codim.predict(line, x)}
+    summary = codim.study(codim.Planes(1).sample(30), models=models, fail_under=(0.9, 1), effort=0.1).summary
+    assert [(each["verdict"], each["passed"]) for each in summary["fail_under"]] == [("proved", True), ("open", False)]
+    assert not summary["passed"] and "between 0.0% and 100.0%" in summary["verdicts"][1]
+    assert "no solver reads this model" in summary["verdicts"][1]
+
+
 def test_hardening_reaches_the_robust_feature_and_leaves_the_model_alone():
     """The first feature parts the classes by 0.02, and the second by 2. The model uses only the first."""
     rng, y = np.random.default_rng(0), np.arange(240) % 2
@@ -106,8 +163,9 @@ def test_hardening_reaches_the_robust_feature_and_leaves_the_model_alone():
     plain = codim.study((x, y), model=model, norm="inf")
     assert "so the data allows better: try --harden" in " ".join(plain.summary["advice"])
 
-    result = codim.study((x, y), model=model, norm="inf", harden=True, harden_eps="1/2")
+    result = codim.study((x, y), model=model, norm="inf", harden=True, harden_eps="1/2", fail_under=(0.5, 1))
     kept = result.accuracy.query("epsilon == 0.5").set_index("model")["accuracy"]
+    assert [each["verdict"] for each in result.summary["fail_under"]] == ["refuted", "proved"]
     assert (kept["given"], kept["given-hardened"]) == (0, 1)
     assert all(torch.equal(value, model.state_dict()[key]) for key, value in before.items())
     model.load_state_dict(torch.load(result.report.parent / "networks/given-hardened.pt"))

@@ -3,25 +3,25 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import h5py
-import joblib
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
 
 import codim
 from codim.cli import main
 from codim.config import load_config
 from codim.config.study import Study
 from codim.errors import UserError
-from codim.fingerprints import visible_fingerprint
 from codim.locations import snakefile
 from codim.studies import plan as studies
 
@@ -60,7 +60,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def planned(**options):
-    config = load_config({"studies": {"s": {"data": ODD_FILE, "model": "net:Height"} | options}})
+    config = load_config({"studies": {"s": {"data": ODD_FILE, "label": "kind", "model": "net:Height"} | options}})
     return studies.page(config, "s", config.studies["s"])
 
 
@@ -69,7 +69,7 @@ def test_a_study_from_end_to_end(tmp_path):
     (folder / "config").mkdir(parents=True)
     (folder / "config/config.yaml").write_text("of_another_project: 1")
     write_planes(folder)
-    options = ["--label", "KIND", "--model", "net:Height", "--name", "s", "--budgets", "0.9", "1.1"]
+    options = ["--label", "KIND", "--model", "net:Height", "--name", "s", "--budgets", "0.9", "1.1", "--accept-attacks"]
     done = run(folder, "codim", "study", ODD_FILE, *options, "--fail-under", "9/10:0.9", "--fail-under", "1.1:0.5")
     assert (done.returncode, done.stderr) == (3, "")
     assert re.findall("^(Passed|Failed): your model", done.stdout, re.MULTILINE) == ["Passed", "Failed"]
@@ -116,6 +116,7 @@ def test_files_are_named_by_contents_and_not_by_place(folder):
         (["--bounds", "0", "1", "--standardize"], "cannot go with"),
         (["--test", "nowhere.csv"], "there is no file"),
         (["--model", "weights.pt"], "goes in --weights"),
+        (["--accept-attacks"], "needs fail_under"),
         (["--model", "absent:build"], "nor installed"),
     ],
 )
@@ -247,13 +248,8 @@ def late():
 """
 
 
-@pytest.mark.parametrize(
-    "edited",
-    [
-        "scale.h5",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("near.py", "elsewhere/far.py", "later.py", "shift.json")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("edited", ["scale.h5", "near.py", "elsewhere/far.py", "later.py", "shift.json"])
 def test_a_model_is_known_by_all_that_it_imports_and_reads(folder, edited):
     def write(name, value):
         (folder / name).parent.mkdir(exist_ok=True)
@@ -298,8 +294,135 @@ def test_two_studies_of_one_file_at_once_both_finish_and_keep_their_reports(fold
     assert [set(table["norm"]) for table in tables] == [{"2"}, {"inf"}]
 
 
-def test_an_estimators_file_is_named_without_torch_as_its_job_will_know_it(tmp_path):
-    joblib.dump(LogisticRegression().fit([[0.0], [1.0]], [0, 1]), file := tmp_path / "model.joblib")
-    program = "import sys, codim.studies.built as b; print(b.built(sys.argv[1], None)['state'], 'torch' in sys.modules)"
-    printed = subprocess.run([sys.executable, "-c", program, file], capture_output=True, text=True, check=True).stdout
-    assert printed.split() == [visible_fingerprint(codim.load_model(file)), "False"]
+NATIVE = """
+import sqlite3
+
+class Served:
+    def __init__(self):
+        self.connection = sqlite3.connect("limit" + ".db")
+
+    def predict(self, x):
+        return (x["height"] > self.connection.execute("select * from t").fetchone()[0]).astype(int)
+"""
+FROM_OUTSIDE = """
+import os, torch
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return torch.stack([-x[:, -1], x[:, -1] - float(os.environ["GAP"]), 0 * x[:, 0] - 99], 1)
+"""
+FAR_FROM_THE_ROWS = """
+import os
+
+def build():
+    return lambda x: (x["height"] > float(os.environ["LIMIT"])).astype(int)
+"""
+QUICK = "--label", "kind", "--effort", "0.1", "--points", "10", "--name", "s"
+
+
+def test_a_model_is_known_by_its_scores(folder, monkeypatch):
+    """No label of a row differs between the two gaps."""
+    (folder / "outside.py").write_text(FROM_OUTSIDE)
+    pages = []
+    for gap in ("2", "2.001"):
+        monkeypatch.setenv("GAP", gap)
+        pages.append(planned(model="outside:Net", harden=True))
+    first, second = (page.inputs for page in pages)
+    assert [name for name in first if first[name].path != second[name].path] == ["model given", "model given-hardened"]
+    assert pages[0].settings["contents"] == pages[1].settings["contents"]  # the name stays its own
+
+
+@pytest.mark.slow
+def test_a_model_that_hides_a_part_is_never_cached_and_its_gate_needs_a_proof(folder, capsys):
+    def study(limit, *more):
+        with closing(sqlite3.connect("limit.db")) as connection:
+            connection.executescript(f"drop table if exists t; create table t (x); insert into t values ({limit})")
+        status = main(["study", "two.csv", "--model", "native:Served", "--fail-under", "0.5:0.9", *QUICK, *more])
+        assert "measures that model anew" in capsys.readouterr().err
+        return status
+
+    (folder / "native.py").write_text(NATIVE)
+    write_two_classes()
+    assert [study(1), study(1, "--accept-attacks"), study(9, "--accept-attacks")] == [4, 0, 3]
+    assert len(list(folder.glob("data/evaluations/*worst-case*"))) == 3
+
+
+def write_two_classes():
+    table = pd.read_csv(ODD_FILE)[:80]
+    table.assign(kind=(table["height"] > 1).astype(int)).to_csv("two.csv", index=False)
+
+
+@pytest.mark.slow
+def test_the_config_notices_a_change_that_only_the_witnesses_show(folder):
+    def median_radius(limit):
+        command = "snakemake", "studies", "-s", snakefile(), "--configfile", "one.yaml", "-c1"
+        done = subprocess.run(command, env=ENVIRONMENT | {"LIMIT": limit}, capture_output=True, text=True, check=True)
+        summary = json.loads(Path("figures/studies/s/summary.json").read_text())
+        return round(summary["models"]["given"]["median_radius"], 1), "Nothing to be done" in done.stdout + done.stderr
+
+    (folder / "far.py").write_text(FAR_FROM_THE_ROWS)
+    pd.DataFrame({"height": np.linspace(0, 0.1, 30), "label": [0] * 27 + [1] * 3}).to_csv("low.csv", index=False)
+    (folder / "one.yaml").write_text("studies: {s: {data: low.csv, model: 'far:build', bounds: [0, 9], effort: 0.1}}")
+    found = [median_radius(limit) for limit in ("5.05", "5.05", "2.05", "2.05", "5.05")]
+    assert found == [(5, False), (5, True), (2, False), (2, True), (5, False)]
+    assert len(list(folder.glob("data/evaluations/*worst-case*"))) == 2
+
+
+@pytest.mark.slow
+def test_an_older_report_is_not_taken_for_one_that_snakemake_left_unwritten(folder, capsys):
+    command = "study", ODD_FILE, *QUICK, "--model", "net:Height", "--fail-under"
+    assert main([*command, "0.1:0.5", "--accept-attacks"]) == 0
+    assert main([*command, "9:0.5", "--", "--until", "intake"]) == 1
+    assert "before it wrote this study's report" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_large_library_and_no_home_folder(folder):
+    (library := folder / "lib/large").mkdir(parents=True)
+    names = [f"a_module_with_a_rather_long_name_{number}" for number in range(3000)]
+    for name in names:
+        (library / f"{name}.py").touch()
+    (library / "__init__.py").write_text("".join(f"from . import {name}\n" for name in names))
+    (folder / "dataset.py").write_text("import large\nGAP = 2")
+    (folder / "home").touch()  # not even root can make a folder in a file
+    environment = {name: value for name, value in ENVIRONMENT.items() if not name.startswith(("XDG_", "MPL"))}
+    environment |= {"HOME": str(folder / "home"), "PYTHONPATH": f"{library.parent}:{os.environ.get('PYTHONPATH', '')}"}
+    command = "codim", "study", ODD_FILE, *QUICK, "--model", "net:Height"
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+STUCK = """
+import os, pathlib, signal, sys, time
+
+def build():
+    if WHERE in sys.argv[0] + sys.argv[-1]:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # as good as native code
+        pathlib.Path("stuck").touch()
+        time.sleep(600)
+    return lambda x: (x["height"] > 1).astype(int)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("where", "send", "how"),
+    [
+        ("built", os.killpg, signal.SIGINT),
+        ("evaluate", os.killpg, signal.SIGINT),
+        ("evaluate", os.kill, signal.SIGTERM),
+    ],
+)
+def test_a_model_that_ignores_ctrl_c_is_stopped(folder, where, send, how):
+    (folder / "stuck.py").write_text(STUCK.replace("WHERE", repr(where)))
+    write_two_classes()
+    command = "codim", "study", "two.csv", *QUICK, "--model", "stuck:build"
+    with psutil.Popen(command, env=ENVIRONMENT, start_new_session=True, stderr=subprocess.PIPE, text=True) as process:
+        while not (folder / "stuck").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        started = process.children(recursive=True)
+        send(process.pid, how)
+        assert process.communicate(timeout=60)[1] == "Error: interrupted. Repeat the command to resume.\n"
+    assert [each for each in psutil.wait_procs(started, 5)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert not list(folder.glob(".snakemake/locks/*"))

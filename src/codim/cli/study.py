@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import re
-import subprocess
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +14,21 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from codim.cli.models import Repeated, model_options
-from codim.cli.terminal import run_quietly
+from codim.cli.terminal import progress_bar, run_aloud, run_quietly
 from codim.config.study import Study
 from codim.errors import UserError
-from codim.files import atomically
+from codim.files import Ledger, atomically, has_user_cache
 from codim.imports import digest_of
 from codim.locations import project_root, snakefile
-from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents_of, default_name
+from codim.studies.names import (
+    FOLDER,
+    JSON_FILE,
+    SUMMARY_FILE,
+    check_name_is_free,
+    contents_of,
+    default_name,
+    subject_of,
+)
 from codim.studies.options import validated
 from codim.studies.sources import Sources
 
@@ -42,6 +50,11 @@ _ONLY_STEERS = re.compile(
     r"^(--(cores|jobs|profile|executor|config|(default-)?resources|set-|force|rerun-|sdm)|-[cjeCFR]|[^-])"
 )
 _RUNS_NOTHING = re.compile(r"^(--(dry-?run|unlock|dag|rulegraph|filegraph|summary|list|help)|-[a-z]*n[a-z]*$|-h)")
+_SHARED_BUT_THE_SOURCE_CACHE = (
+    *("persistence", "input-output", "sources"),
+    *("software-deployment", "software-deployment-cache", "storage-local-copies"),
+)
+_NOT_CACHED = "codim cannot see all that {} consists of, so it measures that model anew in every run."
 
 
 def register(commands: Any) -> None:
@@ -62,33 +75,52 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a cancelled build sends it
+    try:
+        return _study(arguments)
+    except KeyboardInterrupt:
+        raise UserError("interrupted. Repeat the command to resume.") from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _study(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name in Study.model_fields}
     options |= model_options(getattr(arguments, Repeated.KEY, []))
     study = validated(arguments.name, options, flags=True)
-    sources = Sources.of(study)
-    held = contents_of(study, sources)
-    check_name_is_free(name := arguments.name or default_name(study, held), held, sources)
+    with progress_bar("loading the models" if study.given else "reading the data"):
+        sources = Sources.of(study)
+    held, answers = contents_of(study, sources), [each.built.answers or "" for each in sources.models.values()]
+    check_name_is_free(name := arguments.name or default_name(study, [*held, *answers]), held, sources)
 
     # Cluster jobs read this file again, so it stays, and no other command may change it.
     values = {"studies": {name: options}}
     config = Path("data/studies", f"{name}-{digest_of(values)}.json")
     command = [sys.executable, "-P", "-m", "snakemake", "studies", "--snakefile", snakefile()]
-    command += ["--configfile", str(config), "--replace-workflow-config"]
     command += ["--workflow-profile", str(project_root() / "profiles" / "default")]
     if not any(map(_CHOOSES_CORES.search, forwarded := arguments.forwarded)):
         command += ["--cores", "all"]
-    command, environment = [*command, *forwarded], os.environ | sources.environment
-    try:
-        with _turn_on(sources.data.sha256):
-            with atomically(config) as partial:
-                partial.write_text(json.dumps(values, indent=2), encoding="utf-8")
-            if all(map(_ONLY_STEERS.search, forwarded)):
-                run_quietly(command, environment, Path("logs/study", f"{name}.snakemake.log"))
-            elif status := subprocess.Popen(command, env=environment).wait():  # `run` would kill it on Ctrl-C
-                return status
-            return 0 if any(map(_RUNS_NOTHING.search, forwarded)) else _show(Path(FOLDER, name, "report.html"))
-    except KeyboardInterrupt:
-        raise UserError("interrupted. Repeat the command to resume.") from None
+    environment = os.environ | sources.hand_over()
+    if not has_user_cache("snakemake"):
+        command += ["--shared-fs-usage", *_SHARED_BUT_THE_SOURCE_CACHE]
+    if not has_user_cache("matplotlib"):  # each job would list the fonts again
+        environment.setdefault("MPLCONFIGDIR", str(Path(".snakemake/matplotlib").absolute()))
+    command += ["--configfile", str(config), "--replace-workflow-config", *forwarded]
+    with _turn_on(sources.data.sha256):
+        with atomically(config) as partial:
+            partial.write_text(json.dumps(values, indent=2), encoding="utf-8")
+        if all(map(_ONLY_STEERS.search, forwarded)):
+            run_quietly(command, environment, Path("logs/study", f"{name}.snakemake.log"))
+        elif status := run_aloud(command, environment):
+            return status
+        if any(map(_RUNS_NOTHING.search, forwarded)):
+            return 0
+        if Ledger(page := Path(FOLDER, name, "report.html")).origin != subject_of(study, sources):
+            raise UserError("Snakemake ended before it wrote this study's report. Check the arguments after --.")
+        for model, each in sources.models.items():
+            if not each.built.identified:
+                print(_NOT_CACHED.format(study.given[model].model), file=sys.stderr)
+        return _show(page)
 
 
 def _show(page: Path) -> int:

@@ -1,9 +1,15 @@
-"""Run Snakemake behind a progress bar, and turn its failure into one message."""
+"""Run Snakemake behind a progress bar, stop it at Ctrl-C, and turn its failure into one message."""
 
 import re
 import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event, Thread
+from typing import IO, Any
 
+import psutil
 from tqdm import tqdm
 
 from codim.errors import UserError
@@ -13,32 +19,92 @@ _LOCKED = (
     "If none is, repeat this command with: -- --unlock"
 )
 _BAR = "{percentage:3.0f}%|{bar:20}| {n}/{total_fmt} jobs, {elapsed} {desc}"
+_SECONDS_TO_TIDY = 0.3
+
+
+@contextmanager
+def progress_bar(task: str) -> Iterator[tqdm[Any]]:
+    """On a terminal, a line whose clock runs even while nothing is reported."""
+    with tqdm(desc=task, bar_format="{elapsed} {desc}", leave=False, disable=None, dynamic_ncols=True) as bar:
+        ended = Event()
+
+        def tick() -> None:
+            while not ended.wait(0.5):
+                bar.refresh()
+
+        (clock := Thread(target=tick, daemon=True)).start()
+        try:
+            yield bar
+        finally:
+            ended.set()
+            clock.join()
+
+
+def run_aloud(command: list[str], environment: dict[str, str]) -> int:
+    return _wait_for(subprocess.Popen(command, env=environment))
 
 
 def run_quietly(command: list[str], environment: dict[str, str], log: Path) -> None:
     """All that Snakemake and its jobs say goes to `log`."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with (
-        log.open("w", buffering=1, encoding="utf-8") as file,
-        subprocess.Popen(command, **pipes, env=environment, text=True, errors="replace") as process,  # type: ignore[call-overload]
-        tqdm(total=1, desc="planning", bar_format=_BAR, leave=False, disable=None, dynamic_ncols=True) as bar,
-    ):
-        for line in process.stdout:
+    with progress_bar("planning") as bar:
+        pipe, merged = subprocess.PIPE, subprocess.STDOUT
+        process = subprocess.Popen(command, stdout=pipe, stderr=merged, env=environment, errors="replace")
+        (reader := Thread(target=_follow, args=[process.stdout, log, bar], daemon=True)).start()
+        _wait_for(process)
+        reader.join()
+    if process.returncode:
+        raise UserError(f"{_cause(log.read_text(encoding='utf-8'))}\nThe log is {log}")
+
+
+def _follow(output: IO[str], log: Path, bar: tqdm[Any]) -> None:
+    with output, log.open("w", buffering=1, encoding="utf-8") as file:
+        for line in output:
             file.write(line)
             if total := re.fullmatch(r"total +(\d+)\n", line):
-                bar.total = int(total[1])
+                bar.total, bar.bar_format = int(total[1]), _BAR
             elif done := re.search(r"^(\d+) of \d+ steps", line):
                 bar.n = int(done[1])
             elif said := re.search(
-                r"^ +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})?$|^.+-[0-9a-f]{12}: (.+ left)$", line
+                r"^ +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})*$|^.+-[0-9a-f]{12}: (.+ left)$", line
             ):
                 bar.desc = re.sub("^[0-9a-f]{12}$", "reading the data", said[1] or said[2])
-            else:
-                continue
-            bar.refresh()
-    if process.returncode:
-        raise UserError(f"{_cause(log.read_text(encoding='utf-8'))}\nThe log is {log}")
+
+
+def _wait_for(snakemake: subprocess.Popen[Any]) -> int:
+    """At Ctrl-C the jobs are killed, since native code does not heed it.
+
+    Snakemake itself is only asked to end, so that it unlocks the folder and cancels its jobs on a cluster.
+    """
+    try:
+        return snakemake.wait()
+    except KeyboardInterrupt:
+        jobs, deadline = _jobs_of(snakemake), time.monotonic() + _SECONDS_TO_TIDY
+        snakemake.terminate()
+        while snakemake.poll() is None:
+            jobs |= _jobs_of(snakemake)
+            if time.monotonic() > deadline:
+                _kill(jobs)
+            time.sleep(0.05)
+        _kill(jobs)
+        raise
+
+
+def _jobs_of(snakemake: subprocess.Popen[Any]) -> set[psutil.Process]:
+    """Its processes that run codim's jobs, and those that they have started."""
+    jobs = set()
+    with suppress(psutil.Error):
+        for child in psutil.Process(snakemake.pid).children():
+            with suppress(psutil.Error):
+                if "-m codim.jobs" in " ".join(child.cmdline()):
+                    jobs |= {child, *child.children(recursive=True)}
+    return jobs
+
+
+def _kill(jobs: set[psutil.Process]) -> None:
+    for job in jobs:
+        with suppress(psutil.Error):
+            job.kill()
 
 
 def _cause(said: str) -> str:

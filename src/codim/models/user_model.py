@@ -21,7 +21,7 @@ from codim.models.formats import MODEL_SUFFIXES, is_model_file
 from codim.models.onnx_network import from_onnx
 from codim.models.weights import load_weights
 from codim.runtime import seeded_torch
-from codim.watch import Watch, is_users
+from codim.watch import Watch, forget_edited_modules, is_users
 
 
 def load_model(model: Path | str, weights: Path | str | None = None, device: torch.device | str | None = None) -> Any:
@@ -65,6 +65,7 @@ def _built(place: str) -> Any:
     if folder or module.endswith(".py"):
         module = module.removesuffix(".py")
         _import_from(Path(folder).expanduser().absolute(), module)
+    forget_edited_modules()
     watched = nullcontext() if Watch.active() else Watch().imports()
     with explained_failure(f"calling {name}() raised"), _seeded(), watched:
         return getattr(importlib.import_module(module), function)()

@@ -48,13 +48,13 @@ class Findings:
     @classmethod
     def stored(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> Findings:
         """From the inputs that `plan.page` names."""
-        measured = {key.removeprefix("model "): _read(path)[0] for key, path in files.items() if key[:6] == "model "}
+        measured = {key[6:]: read_measurements(path)[0] for key, path in files.items() if key.startswith("model ")}
         if "networks" in files:
-            measured = {each.table["model"].iloc[0]: each for each in _read(files["networks"])}
-        measured[BASELINE] = _read(files["exact"])[0]
+            measured = {each.table["model"].iloc[0]: each for each in read_measurements(files["networks"])}
+        measured[BASELINE] = read_measurements(files["exact"])[0]
         embedding = [store.read_table(path) for key, path in files.items() if key.startswith("embedding")]
         data, description = store.read_dataset(files["dataset"]), Description.read(files["dataset"])
-        return cls(data, description, _read(files["survey"])[0], measured, embedding, options)
+        return cls(data, description, read_measurements(files["survey"])[0], measured, embedding, options)
 
     def name(self, model: str) -> str:
         """For a table or a legend."""
@@ -176,7 +176,7 @@ class Findings:
         return self.data.x_train[index] if index < count else self.data.x_test[index - count]
 
 
-def _read(path: Path) -> list[Measurement]:
+def read_measurements(path: Path) -> list[Measurement]:
     """One for each classifier in an evaluation. A network that diverged has no arrays."""
     table = store.read_table(path)
     with store.open_file(path, "evaluation") as file:

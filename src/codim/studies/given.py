@@ -13,6 +13,7 @@ from codim.jobs.trial import Trial
 from codim.models.suited import Suited, suited
 from codim.models.user_model import load_model
 from codim.runtime import select_device
+from codim.studies.answers import boundary_digest
 from codim.studies.robustness import radii, saved
 
 
@@ -45,6 +46,8 @@ def given_radii(trial: Trial, *, describe: Callable[[], Description], device: st
 def suited_radii(trial: Trial, ready: Suited, description: Description, **attack: Any) -> Measurement:
     facts: dict[str, Any] = {"notes": json.dumps(ready.notes), "trainable": ready.module is not None}
     try:
-        return radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)
+        found = radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)
+        found.table["boundary"] = boundary_digest(ready.classifier, trial.dataset, found)
     except (ValueError, RuntimeError, AssertionError) as error:
         raise UserError(f"attacking the model failed: {error}") from error
+    return found

@@ -23,7 +23,15 @@ def contents(study: Study, rows: str, models: Mapping[str, str], trainable: Coll
 
 def contents_of(study: Study, sources: Sources) -> list[str]:
     digests = {name: each.digest for name, each in sources.models.items()}
-    return contents(study, sources.rows_digest, digests, [name for name in digests if sources.models[name].trainable])
+    return contents(
+        study, sources.rows_digest, digests, [name for name in digests if sources.models[name].built.trainable]
+    )
+
+
+def subject_of(study: Study, sources: Sources) -> dict[str, Any]:
+    """What a report's ledger records, so that the command can tell this study's report from an older one."""
+    identities = [each.built.identity for each in sources.models.values()]
+    return {"subject": digest_of([contents_of(study, sources), identities, options_of(study)])}
 
 
 def options_of(study: Study) -> dict[str, Any]:

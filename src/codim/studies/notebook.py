@@ -23,11 +23,11 @@ from codim.fingerprints import fingerprint, visible_fingerprint
 from codim.imports import digest_of
 from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.trial import Trial
-from codim.models.classifier import Classifier
 from codim.models.suited import Suited, is_trainable
 from codim.models.user_model import load_model
 from codim.runtime import flushed_denormals
 from codim.studies import networks
+from codim.studies.answers import answers_digest, still_holds
 from codim.studies.embedding import figure_nine
 from codim.studies.exact import baseline
 from codim.studies.findings import Findings
@@ -107,15 +107,16 @@ def study(
 
     stages = _Stages(settings, device, data, test)
     ready = {key: suited_to(each, stages.data, stages.description, device) for key, each in loaded.items()}
-    states = {key: stages.state_of(each, ready[key].classifier) for key, each in loaded.items()}
+    answers = {key: answers_digest(ready[key].classifier, stages.data, settings.points) for key in loaded}
+    states = {key: fingerprint(each) for key, each in loaded.items()}  # one may open a session when first asked
     # A name holds the data and the models themselves, whatever the options make of them.
     rows = digest_of([_digest_as_given(data), None if test is None else _digest_as_given(test)])
-    held = contents(settings, rows, {key: parts or state for key, (state, parts) in states.items()}, trainable)
-    measured = [*held, stages.rows, *(state for state, _ in states.values())]
+    held = contents(settings, rows, {key: states[key] or visible_fingerprint(loaded[key]) for key in loaded}, trainable)
+    measured = [*held, stages.rows, *answers.values()]
     check_name_is_free(name := name or default_name(settings, measured), held)
     ledger = Ledger(Path(FOLDER, name, "report.html").absolute())
     ledger.check([ledger.main])
-    findings = stages.run(loaded, ready, {key: state for key, (state, parts) in states.items() if parts})
+    findings = stages.run(loaded, ready, {key: [state, answers[key]] for key, state in states.items() if state})
     digest = digest_of([measured, findings.options])
     ledger.publish(digest, study_files(ledger.main, name, held, findings, digest), earlier_files(ledger.main.parent))
     summary = json.loads(ledger.main.with_name(JSON_FILE).read_bytes())
@@ -159,14 +160,8 @@ class _Stages:
         self.rows = digest_of([fingerprint(vars(self.data)), repr(self.description)])
         self.on_data: dict[str, Any] = {"describe": lambda: self.description, "device": device}
 
-    def state_of(self, model: Any, ready: Classifier) -> tuple[str, str | None]:
-        """A digest of what it is made of and of what it answers, and one of the former alone, if that can be told."""
-        x = self.data.x_train
-        probe = x[:: 1 + len(x) // max(8, 2**17 // x[0].size)]
-        answers = (ready.scores(probe) if ready.has_scores else ready.predict(probe)).tolist()
-        return digest_of([state := fingerprint(model), repr(answers)]), state
-
-    def run(self, models: Mapping[str, Any], ready: Mapping[str, Suited], states: Mapping[str, str]) -> Findings:
+    def run(self, models: Mapping[str, Any], ready: Mapping[str, Suited], identities: Mapping[str, Any]) -> Findings:
+        """A model with no identity is measured anew."""
         settings, norm = self.settings, self.settings.norm
         with_baseline = replace(self.trial, others={BASELINE: nearest_neighbor(self.data)})
         steps: dict[str, tuple[Any, Callable[[], Any]]] = {
@@ -174,7 +169,10 @@ class _Stages:
             "1-NN": ("exact", partial(baseline, with_baseline, norm=norm)),
         }
         for name, model in models.items():
-            key: Any = states.get(name) and [states[name], settings.attack]
+            key: Any = identities.get(name) and [identities[name], settings.attack]
+            earlier = _last_study.get(self._digest(key))
+            if earlier and not still_holds(ready[name].classifier, self.data, earlier):
+                _last_study.clear()
             steps[f"model {name}"] = key, partial(self._given, ready[name])
             if settings.harden and is_trainable(model):
                 key = key and [key, settings.hardening, [weight.requires_grad for weight in model.parameters()]]
@@ -195,13 +193,16 @@ class _Stages:
         with tqdm(steps.items(), unit="stage", leave=False, disable=None) as progress, flushed_denormals():
             for name, (key, step) in progress:
                 progress.set_description(name)
-                key = key and digest_of([key, self.rows, settings.norm, settings.points, self.device])
+                key = key and self._digest(key)
                 # Threads only slow the study's own small arrays, but the caller knows what their models need.
                 own = "threads" in settings.model_fields_set or not name.startswith("model ")
                 with threadpool_limits(settings.threads if own else None):
                     found[name] = earlier[key] if key in earlier else step()
                 _last_study.update({key: found[name]} if key else {})
         return found
+
+    def _digest(self, key: Any) -> str:
+        return digest_of([key, self.rows, self.settings.norm, self.settings.points, self.device])
 
     def _given(self, ready: Suited) -> Measurement:
         return suited_radii(self.trial, ready, self.description, **self.settings.attack)

@@ -1,5 +1,6 @@
 """The studies of users' own data. Their cached files are named by contents, so studies share them."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, Published, call
 from codim.plan.costs import Cost
 from codim.plan.sources import templates
-from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents_of, options_of
+from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents_of, options_of, subject_of
 from codim.studies.sources import Sources
 
 
@@ -26,18 +27,22 @@ class StudyPage(Published):
     def paths(self) -> list[Path]:
         return [Path(self.path).with_name(name) for name in ("report.html", SUMMARY_FILE, JSON_FILE)]
 
+    @cached_property
+    def origin(self) -> dict[str, Any]:
+        return dict(self.settings["origin"])
+
 
 def page(config: Config, name: str, study: Study) -> StudyPage:
     """Each model is measured alone, and its name is no part of that, so one more model computes only itself."""
     try:
-        sources = Sources.of(study)
+        sources = Sources.of(study, os.environ)
     except UserError as error:
         raise UserError(f"config key studies.{name}: {error}") from None
     check_name_is_free(name, held := contents_of(study, sources), sources)
-    cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: the plan does not read the data
+    if "CODIM_PYTHON" in os.environ:  # Snakemake is running, and its cluster jobs will plan again
+        os.environ.update(sources.hand_over())
+    data, cost = sources.intake, sources.intake.cost
     network_cost = replace(cost, device=stages.device_for(config, heavy=False))
-    read = call("codim.datasets.intake:read_data", data=sources.data, test=sources.test, **study.reading)
-    data = Artifact("intake", "study", {"read": read}, cost=cost)
     describe = call("codim.datasets.description:Description.read", path=data.path)
     on_data = {"describe": describe, "device": network_cost.device}
     scale = study.model_dump(include={"norm", "budgets"})
@@ -56,12 +61,12 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         "exact": measured(data, "exact", baseline, cost, classifiers=stages.NEAREST_NEIGHBOR, model=BASELINE),
     }
     for model, source in sources.models.items():
-        state = source.built and source.built["state"]
-        files = {"model": source.whole, "weights": source.weights}
-        load = call("codim.studies.given:given_model", **files, state=state, device=network_cost.device)
+        files = {"model": source.for_jobs, "weights": source.weights}
+        load = call("codim.studies.given:given_model", **files, state=source.built.state, device=network_cost.device)
         radii = call("codim.studies.given:given_radii", **on_data, **study.attack)
-        inputs[f"model {model}"] = measured(data, "worst-case", radii, classifiers={GIVEN: load}, model=GIVEN)
-        if study.harden and source.trainable:
+        label = f"worst-case-{source.built.identity}"  # by which the next run finds the witnesses
+        inputs[f"model {model}"] = measured(data, label, radii, classifiers={GIVEN: load}, model=GIVEN)
+        if study.harden and source.built.trainable:
             fit = call("codim.studies.hardening:harden", **on_data, **study.hardening)
             (hardened,) = trained("hardened", fit, [range(1)], load)
             inputs[f"model {HARDENED.format(model)}"] = measured(hardened, "worst-case", radii, model=GIVEN)
@@ -78,6 +83,7 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         "name": name,
         "contents": held,
         "options": options_of(study),
+        "origin": subject_of(study, sources),
         "templates": templates(Path(__file__).with_name("report.html")),
     }
     return StudyPage("study", name, settings, inputs, cost=cost, folder=FOLDER, suffix="html")

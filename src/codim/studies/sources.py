@@ -1,98 +1,155 @@
-"""Find a study's files and fingerprint their contents."""
+"""Find a study's files, and identify them and its models by their contents."""
 
 import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
+from uuid import uuid4
 
 from codim.config.study import Given, Study
 from codim.datasets.folders import files_in
 from codim.errors import UserError
 from codim.imports import Module, closure, digest_of, file_of, module_in
 from codim.models.formats import MODEL_SUFFIXES, is_model_file
+from codim.plan.artifact import Artifact, call
+from codim.plan.costs import Cost
 from codim.plan.sources import Source
 
 LARGEST_FILE_BYTES = 4 * 10**9
 ANSWER = "\nbuilt: "  # the model may print too
-_SELF_CONTAINED = (".pt2", ".json", ".ubj", ".txt")  # others may import code, or have their weights in another file
+
+
+class Built(NamedTuple):
+    """What `codim.studies.built` found on loading a model and asking it."""
+
+    state: str | None  # the fingerprint of the parts that show, unless its file is all there is to it
+    trainable: bool
+    files: list[str]  # those that it imports or reads
+    answers: str | None  # their digest, if it could be asked
+    identity: str  # it names the cached results, and is new in each run unless the model is `identified`
+    identified: bool
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """`built` is what `codim.studies.built` found on loading it, unless its file is all there is to it."""
+    """`variable` is the environment variable through which the processes of one run share `built`."""
 
     model: Source
     weights: Source | None
-    built: dict[str, Any] | None
+    built: Built
+    variable: str
 
-    @property
-    def whole(self) -> Source:
+    @cached_property
+    def _whole(self) -> Source:
         """The model with all that it imports, reads and builds."""
-        if not self.built:
+        if not self.built.state:
             return self.model
-        files = map(Path, [*self.model.files, *self.built["files"]])
-        return Source.of(self.model.place, files, self.model.sha256 + (self.built["state"] or ""))
+        files = map(Path, [*self.model.files, *self.built.files])
+        return Source.of(self.model.place, files, self.model.sha256 + self.built.state)
 
     @property
     def digest(self) -> str:
-        return digest_of([self.whole.sha256, self.weights and self.weights.sha256])
+        """For a report's name. It leaves out the answers, which depend on the options and on the machine."""
+        return digest_of([self._whole.sha256, self.weights and self.weights.sha256])
 
     @property
-    def trainable(self) -> bool:
-        return bool(self.built["torch"]) if self.built else self.model.place.lower().endswith(".pt2")
+    def for_jobs(self) -> Source:
+        return Source(self.model.place, digest_of([self._whole.sha256, self.built.identity]), self._whole.files)
 
 
 @dataclass(frozen=True)
 class Sources:
+    """`intake` is the cached file of the rows."""
+
     data: Source
     test: Source | None
+    intake: Artifact
     models: dict[str, ModelSource]
 
     @classmethod
-    def of(cls, study: Study) -> Sources:
+    def of(cls, study: Study, handed_over: Mapping[str, str] | None = None) -> Sources:
+        """Each model is built and asked, unless an earlier process of this run has `handed_over` what it found."""
         data, test = file_source(study.data), file_source(study.test) if study.test else None
-        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
-            found = pool.map(partial(_loaded, threads=study.threads), study.given.values())
-            models = dict(zip(study.given, found, strict=True))
-        if study.harden and not any(each.trainable for each in models.values()):
+        read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
+        cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
+        intake, models = Artifact("intake", "study", {"read": read}, cost=cost), {}
+        for names in batched(study.given, os.process_cpu_count() or 1, strict=False):
+            with ExitStack() as stack:
+                builders = [_Builder(study.given[name], study, intake, handed_over or {}, stack) for name in names]
+                models |= {name: builder.result() for name, builder in zip(names, builders, strict=True)}
+        if study.harden and not any(each.built.trainable for each in models.values()):
             raise UserError("harden fine-tunes torch models, and none of these models is one.")
-        return cls(data, test, models)
+        return cls(data, test, intake, models)
 
     @property
     def rows_digest(self) -> str:
         return digest_of([self.data.sha256, self.test and self.test.sha256])
 
-    @property
-    def environment(self) -> dict[str, str]:
-        """Through it, the command spares Snakemake from building each model again. Their jobs still check them."""
-        return {_variable(m.model, m.weights): json.dumps(m.built) for m in self.models.values() if m.built}
+    def hand_over(self) -> dict[str, str]:
+        """The environment in which Snakemake and its cluster jobs take the models' identities from this process.
+
+        It names files, since a model may import more modules than a variable can list.
+        """
+        folder = Path(".snakemake/jobs").absolute()  # the workflow clears its old files
+        folder.mkdir(parents=True, exist_ok=True)
+        environment = {}
+        for each in self.models.values():
+            (record := folder / f"model.{uuid4().hex}.json").write_text(json.dumps(each.built._asdict()))
+            environment[each.variable] = str(record)
+        return environment
 
 
-def _loaded(given: Given, threads: int) -> ModelSource:
-    """Each model is built in a process of its own, since two may have modules of the same name."""
-    model, weights = _model_source(given.model), file_source(given.weights) if given.weights else None
-    if weights and is_model_file(model.place):
-        raise UserError(f"weights need a model given as module:function, and {given.model} holds its own.")
-    if model.place.lower().endswith(_SELF_CONTAINED):
-        return ModelSource(model, weights, None)
-    if not (answer := os.environ.get(_variable(model, weights))):
-        places = [each.place for each in (model, weights) if each]
-        command = [sys.executable, "-P", "-m", "codim.studies.built", *places]
-        as_in_its_job = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-        done = subprocess.run(command, env=os.environ | as_in_its_job, capture_output=True, text=True, check=False)
-        _, answered, answer = done.stdout.rpartition(ANSWER)
-        if done.returncode:
-            raise UserError(answer if answered else f"building {given.model} crashed: {done.stderr[-2000:]}")
-    return ModelSource(model, weights, json.loads(answer))
+class _Builder:
+    """Builds a model in a process of its own, since two may have modules of the same name. It ends with `stack`."""
+
+    def __init__(
+        self, given: Given, study: Study, intake: Artifact, handed_over: Mapping[str, str], stack: ExitStack
+    ) -> None:
+        self.given, self.model = given, _model_source(given.model)
+        self.weights = weights = file_source(given.weights) if given.weights else None
+        if weights and is_model_file(self.model.place):
+            raise UserError(f"weights need a model given as module:function, and {given.model} holds its own.")
+        key = [self.model.place, self.model.sha256, weights and weights.sha256, intake.name, study.points]
+        self.variable = f"CODIM_BUILT_{digest_of([key, study.threads])}"
+        self.record = handed_over.get(self.variable)
+        if not self.record:
+            request = {"place": self.model, "weights": weights, "intake": intake.path, "points": study.points}
+            request["reading"] = intake.settings["read"]["with"]
+            self.process = stack.enter_context(_building(request, study.threads))
+
+    def result(self) -> ModelSource:
+        if self.record:
+            answer = Path(self.record).read_text()
+        else:
+            printed, errors = self.process.communicate()
+            _, answered, answer = printed.rpartition(ANSWER)
+            if self.process.returncode or not answered:
+                raise UserError(answer if answered else f"building {self.given.model} crashed: {errors[-2000:]}")
+        return ModelSource(self.model, self.weights, Built(**json.JSONDecoder().raw_decode(answer)[0]), self.variable)
 
 
-def _variable(model: Source, weights: Source | None) -> str:
-    return f"CODIM_BUILT_{digest_of([model.place, model.sha256, weights and weights.sha256])}"
+@contextmanager
+def _building(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
+    command, pipe = [sys.executable, "-P", "-m", "codim.studies.built"], subprocess.PIPE
+    as_in_its_job = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    with TemporaryFile("w+") as file:
+        json.dump(request, file, default=lambda source: source.place)
+        file.seek(0)
+        with subprocess.Popen(
+            command, stdin=file, stdout=pipe, stderr=pipe, env=os.environ | as_in_its_job, errors="replace"
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()  # native code would not heed Ctrl-C
 
 
 def file_source(path: Path) -> Source:
