@@ -19,7 +19,7 @@ _LOCKED = (
     "If none is, repeat this command with: -- --unlock"
 )
 _BAR = "{percentage:3.0f}%|{bar:20}| {n}/{total_fmt} jobs, {elapsed} {desc}"
-_SECONDS_TO_TIDY = 0.3
+_SECONDS_TO_TIDY = 0.2
 
 
 @contextmanager
@@ -58,6 +58,8 @@ def run_quietly(command: list[str], environment: dict[str, str], log: Path) -> N
 
 
 def _follow(output: IO[str], log: Path, bar: tqdm[Any]) -> None:
+    """The bar names the running jobs, or has the last word of one on its own progress."""
+    job, running = "", dict[str, str]()
     with output, log.open("w", buffering=1, encoding="utf-8") as file:
         for line in output:
             file.write(line)
@@ -65,10 +67,16 @@ def _follow(output: IO[str], log: Path, bar: tqdm[Any]) -> None:
                 bar.total, bar.bar_format = int(total[1]), _BAR
             elif done := re.search(r"^(\d+) of \d+ steps", line):
                 bar.n = int(done[1])
-            elif said := re.search(
-                r"^ +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})*$|^.+-[0-9a-f]{12}: (.+ left)$", line
-            ):
-                bar.desc = re.sub("^[0-9a-f]{12}$", "reading the data", said[1] or said[2])
+            elif number := re.search(r"^ +jobid: (\d+)", line):
+                job = number[1]
+            elif named := re.search(r"^ +wildcards: name=(?:study-)?(.+?)(?:-[0-9a-f]{12})*$", line):
+                running[job] = re.sub("^[0-9a-f]{12}$", "reading the data", named[1])
+                bar.desc = ", ".join(running.values())
+            elif ended := re.search(r"^Finished jobid: (\d+)", line):
+                running.pop(ended[1], None)
+                bar.desc = ", ".join(running.values())
+            elif said := re.search(r"^.+-[0-9a-f]{12}: (.+ left)$", line):
+                bar.desc = said[1]
 
 
 def _wait_for(snakemake: subprocess.Popen[Any]) -> int:

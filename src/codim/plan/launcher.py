@@ -1,6 +1,7 @@
 """Start the run's warm process when its first job asks for it, and end it with the run."""
 
 import atexit
+import gc
 import os
 import select
 import shutil
@@ -26,6 +27,7 @@ def offer_warm_starts(main: bool) -> None:
         return
     folder = os.environ[FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="codim-")  # no other user can enter it
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(gc.freeze)  # collecting the plan at exit would delay the end, also after Ctrl-C
     listener = socket.socket(socket.AF_UNIX)
     with address_in(folder) as address:
         listener.bind(address)
