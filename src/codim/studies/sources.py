@@ -80,7 +80,8 @@ class Sources:
         data, test = file_source(study.data), file_source(study.test) if study.test else None
         read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
         cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
-        intake, models = Artifact("intake", "study", {"read": read}, cost=cost), {}
+        intake = Artifact("intake", "study", {"read": read}, cost=cost)
+        models: dict[str, ModelSource] = {}
         for names in batched(study.given, os.process_cpu_count() or 1, strict=False):
             with ExitStack() as stack:
                 builders = [_Builder(study.given[name], study, intake, handed_over or {}, stack) for name in names]
