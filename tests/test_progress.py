@@ -5,7 +5,9 @@ import logging
 import threading
 import tracemalloc
 from _thread import interrupt_main
+from concurrent.futures import ThreadPoolExecutor
 
+import highspy
 import numpy as np
 import pytest
 import torch
@@ -85,6 +87,21 @@ def test_ctrl_c_ends_a_solver_as_itself(kind, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         codim.exact_radius(model, x, y)
     assert calls[0].state[STOPPED]
+
+
+def test_the_callers_highs_keeps_its_choice_of_threads():
+    def session():
+        x = np.random.default_rng(0).normal(size=(30, 4))
+        for model in (codim.shallow_network(4, 8), codim.NearestNeighbor(x[3:], x[3:, 0] > 0)):
+            codim.exact_radius(model, x[:3], codim.predict(model, x[:3]), "inf")
+        solver = highspy.Highs()
+        solver.silent()
+        solver.setOptionValue("threads", 2)
+        solver.maximize(solver.addVariable(0, 7))
+        return solver.getObjectiveValue()
+
+    with ThreadPoolExecutor(1) as fresh:  # other tests may have used HiGHS in this thread
+        assert fresh.submit(session).result() == 7
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from codim.blocks import for_each_block
 from codim.certify.linear import box_around
 from codim.certify.linf_relaxation import Ball, Network, Point, Program, Ranges, Solution, never_reached
 from codim.certify.linf_witness import Witness
@@ -47,18 +48,23 @@ def linf_radii(
     correct = (np.maximum(x @ w1.T + b1, 0) @ w2.T + b2).argmax(1) == y
     progress = progress or Progress("radii", len(x))
     progress.advance(int((~correct).sum()))
-    for row in np.flatnonzero(correct):
-        point = Point(network, x[row], y[row], low[row], high[row])
-        found = Witness(point)
-        if start is not None and np.isfinite(start[row]).all():
-            found.offer(start[row].clip(low[row], high[row]) - x[row])
-        lower[row] = min(_lower_end(point, found, nodes), found.distance)
-        upper[row], witness[row] = found.distance, found.error
-        progress.advance()
+
+    def work(_: slice) -> None:
+        for row in np.flatnonzero(correct):
+            point = Point(network, x[row], y[row], low[row], high[row])
+            found = Witness(point)
+            if start is not None and np.isfinite(start[row]).all():
+                found.offer(start[row].clip(low[row], high[row]) - x[row])
+            lower[row] = min(_lower_end(point, found, nodes, progress), found.distance)
+            upper[row], witness[row] = found.distance, found.error
+            progress.advance()
+
+    # In a thread of its own, since HiGHS keeps its thread count for any later use in the same thread.
+    for_each_block(work, 1, 1, progress)
     return lower, upper, witness
 
 
-def _lower_end(point: Point, found: Witness, nodes: int) -> float:
+def _lower_end(point: Point, found: Witness, nodes: int, progress: Progress) -> float:
     """A certified radius. Errors met on the way go to `found`."""
     rivals = np.flatnonzero(~never_reached(point))
     if not len(rivals):
@@ -68,7 +74,7 @@ def _lower_end(point: Point, found: Witness, nodes: int) -> float:
     lower = _cheap_radius(point, rivals, widest)
     if lower < np.inf:
         found.descend(lower or _unit_radius(point))
-    search = _Search(point, found, nodes)
+    search = _Search(point, found, nodes, progress)
     for _ in range(_WIDENINGS):
         if not 0 < lower < found.boundary * (1 - _SHORTFALL) or search.nodes <= 0:
             break
@@ -139,8 +145,8 @@ class _Search:
 
     ball: Ball
 
-    def __init__(self, point: Point, found: Witness, nodes: int) -> None:
-        self.point, self.found, self.nodes = point, found, nodes
+    def __init__(self, point: Point, found: Witness, nodes: int, progress: Progress) -> None:
+        self.point, self.found, self.nodes, self.progress = point, found, nodes, progress
         self.programs: dict[int, Program] = {}
         self.order = itertools.count()
 
@@ -209,6 +215,7 @@ class _Search:
             radius = root
 
     def _lowest(self, rival: int, least: NDArray, most: NDArray, radius: float) -> Solution:
+        self.progress.advance(0)
         if rival not in self.programs:
             self.programs[rival] = Program(self.ball, rival)
         self.nodes -= 1 + self.programs[rival].entries // _ENTRIES_A_NODE

@@ -25,7 +25,7 @@ from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.trial import Trial
 from codim.models.suited import Suited, is_trainable
 from codim.models.user_model import load_model
-from codim.runtime import flushed_denormals
+from codim.runtime import flushed_denormals, restored_switches
 from codim.studies import networks
 from codim.studies.answers import answers_digest, still_holds
 from codim.studies.embedding import figure_nine
@@ -68,6 +68,7 @@ class Result:
         return f'<iframe title="The study" srcdoc="{page}" style="width: 100%; height: 48rem; border: 0"></iframe>'
 
 
+@restored_switches()
 def study(
     data: Any,
     label: str | int | None = None,
