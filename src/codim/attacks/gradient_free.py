@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from codim.attacks.gradient_free_moves import Generator, poll, swap, tilt, trim, vote, widest
+from codim.attacks.gradient_free_moves import POPULATION, Generator, poll, scatter, swap, tilt, trim, vote, widest
 from codim.attacks.queries import MOST_VALUES, Queries
+from codim.attacks.stages import Stages
 from codim.geometry.threat import Threat
 from codim.models.classifier import Classifier
-from codim.progress import Progress
 
 _STAGES, _LAST_ROUNDS = ((8, 1), (4, 2), (2, 3)), 24  # searches for each point, and their rounds
 _GOALS, _PATIENCE, _LEAST_GAIN = 4, 3, 0.003
+_SCALES = np.geomspace(2**-10, 2**8, 37)  # of the features' spans
 
 
 def without_gradients(
@@ -35,21 +36,24 @@ def without_gradients(
 
     `classifier` gives `x` the labels `y`. Searches start toward `others` (m, ...), and from the `known` errors or NaNs.
     """
-    witness, some = np.full_like(x, math.nan), Queries.about(classifier, x[: len(others)], y[: len(others)], threat)
-    if not len(some.free):
-        return witness
-    starts, progress = _Starts(some, others), Progress("attack without gradients", len(x))
     stages = [(searches, rounds) for most, rounds in _STAGES if (searches := round(most * effort)) > 1]
     stages.append((1, math.ceil(_LAST_ROUNDS * effort)))
     size = 1 + MOST_VALUES // max(len(others), stages[0][0] * _GOALS * x[0].size)
+    progress = Stages("attack without gradients", math.ceil(len(x) / size) * (1 + len(stages)))
+    witness = np.full_like(x, math.nan)
+    some = Queries.about(classifier, x[: len(others)], y[: len(others)], threat, progress)
+    if not len(some.free):
+        return witness
+    starts = _Starts(some, others)
     for first in range(0, len(x), size):
         part = slice(first, first + size)
-        queries = Queries.about(classifier, x[part], y[part], threat)
+        queries = Queries.about(classifier, x[part], y[part], threat, progress)
+        progress.begin(len(queries.x) * stages[0][0] * 200)
         queries = starts.searches(queries, stages[0][0], [errors[part] for errors in known], rng)
         queries = _improved(queries, stages, math.ceil(_PATIENCE * max(1, effort)), rng)
         rows = np.flatnonzero(np.isfinite(queries.distance))
         witness[first + rows] = queries.points(rows, queries.offset[rows])
-        progress.advance(len(queries.x))
+    progress.finish()
     return witness
 
 
@@ -64,6 +68,7 @@ def _improved(queries: Queries, stages: list[tuple[int, int]], patience: int, rn
         queries, normals, failures = queries.take(kept), normals[kept], failures[kept].clip(max=patience - 1)
         moves: list[Callable[..., None]] = [partial(tilt, normals=normals)]
         moves += [trim, swap] if queries.norm == 2 else [vote]
+        queries.stages.begin(len(kept) * min(rounds, 2 * patience) * (200 + widest(len(queries.free))))
         for _ in range(rounds):
             gains = np.zeros(failures.shape)
             for move, failed, gain in zip(moves, failures.T, gains.T, strict=True):
@@ -83,8 +88,13 @@ def _blocks(rows: NDArray, values: int) -> list[NDArray]:
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
+def _nearest(queries: Queries, each: int) -> NDArray:
+    """For every search, the least distance among the `each` searches of its point."""
+    return queries.distance.reshape(-1, each).min(1).repeat(each)
+
+
 class _Starts:
-    """Finds first errors: toward other points, along single features, and failing those ever farther out."""
+    """Finds first errors: toward other points, along single features, and in random directions ever farther out."""
 
     def __init__(self, queries: Queries, others: NDArray) -> None:
         self.goals = others.reshape(len(others), -1)[:, queries.free].clip(queries.low, queries.high)
@@ -109,15 +119,34 @@ class _Starts:
             axes = np.concatenate([np.diag(self.spans), -np.diag(self.spans)])
             for rows in _blocks(last, axes.size):
                 queries.race(rows, np.broadcast_to(axes, (len(rows), *axes.shape)))
-        lost = last[np.isinf(queries.distance.reshape(count, each)).all(1)]
-        rows, leaning = lost, np.zeros((len(lost), features))
-        for scale in np.geomspace(2**-6, 2**8, 29):
-            if len(rows):
-                leaning, _ = poll(queries, rows, rng, leaning, scale * self.spans[None])
-                rows, leaning = (part[np.isinf(queries.distance[rows])] for part in (rows, leaning))
-        lost = lost[np.isfinite(queries.distance[lost])]
-        queries.race(lost, queries.offset[lost, None])
+        self._toward_all(queries, each)
+        self._outward(queries, each, rng)
         return queries
+
+    def _toward_all(self, queries: Queries, each: int) -> None:
+        """A point with no error tries every goal, since a goal's label may differ with the point's fixed features."""
+        lost = np.flatnonzero(np.isinf(_nearest(queries, each)))
+        shares = np.resize(np.arange(len(self.goals)), (each, math.ceil(len(self.goals) / each)))
+        for rows in _blocks(lost, shares.shape[1] * len(queries.free)):
+            queries.race(rows, self.goals[shares[rows % each]] - queries.centre[rows, None])
+
+    def _outward(self, queries: Queries, each: int, rng: Generator) -> None:
+        """Sample at growing scales, since errors may fill a bounded region that the rays pass through or miss.
+
+        That is for the searches with no error, and for each point's last search, which looks for a nearer one.
+        """
+        before, is_last = queries.distance.copy(), np.arange(len(queries.x)) % each == each - 1
+        best, least = np.zeros_like(queries.offset), np.full(len(queries.x), math.inf)
+        leaning, values = np.zeros_like(queries.offset), POPULATION * len(queries.free)
+        for sides in _SCALES[:, None] * self.spans:
+            nearest = _nearest(queries, each)
+            suits = np.isinf(nearest) | ((sides.min() < nearest) & (queries.lengths(sides) > nearest / 4))
+            for rows in _blocks(np.flatnonzero(suits & (is_last | np.isinf(queries.distance))), values):
+                best[rows], least[rows] = scatter(queries, rows, rng, best[rows], least[rows], sides)
+            for rows in _blocks(np.flatnonzero(is_last & np.isinf(_nearest(queries, each))), values):
+                leaning[rows], _ = poll(queries, rows, rng, leaning[rows], sides[None])
+        moved = np.flatnonzero(queries.distance < before)
+        queries.race(moved, queries.offset[moved, None])
 
     def _nearest_rivals(self, queries: Queries, each: int) -> NDArray:
         """Indices (n, each, goals) of near points. Each class gets a search, nearest first, before any gets two."""

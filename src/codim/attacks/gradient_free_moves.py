@@ -1,4 +1,4 @@
-"""Ways to bring a known error nearer without gradients. Each takes the `rows` of `queries` that have one."""
+"""Ways to bring a known error nearer without gradients. Most take the `rows` of `queries` that have one."""
 
 import math
 
@@ -135,6 +135,26 @@ def poll(queries: Queries, rows: NDArray, rng: Generator, leaning: NDArray, side
     elite = leads <= np.sort(leads)[:, [POPULATION // 4 if queries.has_scores else 0]]
     pull = np.einsum("mk,mkf->mf", elite / elite.sum(1, keepdims=True) - 1 / POPULATION, corners)
     return (leaning + 0.7 * pull).clip(-0.92, 0.92), (leads < 0).mean(1)
+
+
+def scatter(
+    queries: Queries, rows: NDArray, rng: Generator, best: NDArray, least: NDArray, sides: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Try random changes of few or many features, on the scale of `sides` (f,). The rows need have no error yet.
+
+    With scores, half are smaller and surround `best` (m, f), whose lead is the `least` (m,). Returns both, updated.
+    """
+    shape, each = (len(rows), POPULATION, len(sides)), np.arange(len(rows))
+    ranks, density = rng.random(shape, np.float32), len(sides) ** rng.uniform(-1, 0.5, (*shape[:2], 1))
+    chosen = ranks <= np.maximum(density, ranks.min(2, keepdims=True))
+    offsets = np.where(chosen, rng.uniform(-1, 1, shape) * sides, 0)
+    if queries.has_scores:
+        offsets[:, ::2] = best[:, None] + offsets[:, ::2] * 2 ** rng.uniform(-6, 0, (len(rows), POPULATION // 2, 1))
+    centre = queries.centre[rows, None]
+    offsets = queries.within(offsets, queries.distance[rows, None].clip(max=1e300))
+    leads = queries.leads(rows, offsets := offsets.clip(queries.low - centre, queries.high - centre))
+    lower = leads.min(1) < least
+    return np.where(lower[:, None], offsets[each, leads.argmin(1)], best), np.minimum(least, leads.min(1))
 
 
 def _waves(queries: Queries, rng: Generator) -> NDArray:

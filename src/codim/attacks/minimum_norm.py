@@ -16,21 +16,29 @@ from codim.models.logits import lead_of
 class SmallestFound:
     """The nearest misclassified `witness` (n, d) so far, and its `distance` (n,): inf until there is one."""
 
-    def __init__(self, logits: Forward, x: Tensor, y: Tensor, threat: Threat) -> None:
-        self.logits, self.x, self.y, self.norm = logits, x, y, threat.norm
+    def __init__(self, logits: Forward, x: Tensor, y: Tensor, threat: Threat, batch: int) -> None:
+        self.logits, self.x, self.y, self.threat, self.norm, self.batch = logits, x, y, threat, threat.norm, batch
         self.allowed = Ball(x, math.inf, threat).boxed
         self.witness, self.distance = torch.full_like(x, math.nan), x.new_full((len(x),), math.inf)
         self.offer(x)
 
     @torch.no_grad()
-    def offer(self, points: Tensor) -> None:
-        """Keep those of `points` (n, d) that are misclassified and nearer, once moved to where the threat allows."""
-        points = self.allowed(points)
-        distance = torch.linalg.vector_norm(points - self.x, self.norm, dim=1)
-        (rows,) = torch.where(distance < self.distance)
-        if len(rows):
-            rows = rows[self.logits(points[rows]).argmax(1) != self.y[rows]]
-            self.witness[rows], self.distance[rows] = points[rows], distance[rows]
+    def offer(self, points: Tensor, rows: Tensor | None = None) -> None:
+        """Keep those of `points` (m, d) that are misclassified and nearer, once moved to where the threat allows.
+
+        They belong to the `rows` (m,), which may repeat, or else to every row in order.
+        """
+        if rows is None:
+            rows, x, points = torch.arange(len(points), device=points.device), self.x, self.allowed(points)
+        else:
+            points = Ball(x := self.x[rows], math.inf, self.threat).boxed(points)
+        distance = torch.linalg.vector_norm(points - x, self.norm, dim=1)
+        (kept,) = torch.where(distance < self.distance[rows])
+        if len(kept):
+            kept = kept[labels_of(self.logits, points[kept], self.batch) != self.y[rows[kept]]]
+            kept = kept[distance[kept].argsort(stable=True)]
+            kept = kept[np.unique(rows[kept].numpy(force=True), return_index=True)[1]]
+            self.witness[rows[kept]], self.distance[rows[kept]] = points[kept], distance[kept]
 
     def bisect(self, rows: Tensor | slice, halvings: int = 14) -> None:
         """Draw the witnesses of these `rows` in along their rays, to the boundary."""
@@ -52,12 +60,12 @@ class SmallestFound:
             self.offer(others[goals])
         self.bisect(slice(None), 6)
 
-    def linearize(self, batch: int, steps: int = 8) -> None:
+    def linearize(self, steps: int = 8) -> None:
         """Minimum-norm: project x onto the boundary of the network's linear piece at the last such point."""
         point = self.x
         for step in range(steps):
-            leads, gradients = zip(*map(self._slope, point.split(batch), self.y.split(batch), strict=True), strict=True)
-            lead, gradient = torch.cat(leads), torch.cat(gradients)
+            slopes = map(self._slope, point.split(self.batch), self.y.split(self.batch), strict=True)
+            lead, gradient = map(torch.cat, zip(*slopes, strict=True))
             downhill = point - gradient.sign() * (1 + point.abs())
             blocked = (self.allowed(downhill) == point) & (gradient != 0)  # these features stay where they are
             gradient = gradient.where(~blocked, 0)
@@ -71,6 +79,11 @@ class SmallestFound:
     def _slope(self, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         points = points.detach().requires_grad_()
         return slope_of(lead_of(self.logits(points), y), points)
+
+
+@torch.no_grad()
+def labels_of(logits: Forward, points: Tensor, batch: int) -> Tensor:
+    return torch.cat([logits(part).argmax(1) for part in points.split(batch)])
 
 
 def slope_of(lead: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

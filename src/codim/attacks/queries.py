@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from codim.attacks.stages import Stages
 from codim.geometry.threat import Threat
 from codim.models.classifier import Classifier
 
 MOST_VALUES = 2**21  # in the points of one call to the classifier
+MOST_POINTS = 2**12  # in one call too: each has a score for every class, and Ctrl-C waits for native code
 _HALVINGS = 12
 
 
@@ -28,15 +30,18 @@ class Queries:
     centre: NDArray  # (n, f): the free features of x, in float64
     offset: NDArray  # (n, f) to the nearest error so far
     distance: NDArray  # (n,) its length, or inf
+    stages: Stages  # which count the queries
 
     @classmethod
-    def about(cls, classifier: Classifier, x: NDArray, y: NDArray, threat: Threat) -> Queries:
+    def about(cls, classifier: Classifier, x: NDArray, y: NDArray, threat: Threat, stages: Stages) -> Queries:
         rows = x.reshape(len(x), -1)
         low, high = (np.full(rows.shape[1], side, x.dtype) for side in threat.bounds or (-math.inf, math.inf))
         free = np.flatnonzero((low < high) & (True if threat.fixed is None else ~threat.fixed))
         centre, unknown = rows[:, free].astype(float), np.full(len(x), math.inf)
         limits = low[free].astype(float), high[free].astype(float)
-        return cls(classifier, classifier.has_scores, threat.norm, free, x, y, *limits, centre, 0 * centre, unknown)
+        return cls(
+            classifier, classifier.has_scores, threat.norm, free, x, y, *limits, centre, 0 * centre, unknown, stages
+        )
 
     def take(self, rows: NDArray) -> Queries:
         """A search of its own for each of `rows`, which may repeat."""
@@ -82,13 +87,14 @@ class Queries:
             owner, offsets = owner[wrong | ~fooled[owner]], offsets[wrong | ~fooled[owner]]
 
     def _ask(self, rows: NDArray, offsets: NDArray, scored: bool, keep: bool) -> NDArray:
-        shape, size = offsets.shape[:-1], 1 + MOST_VALUES // self.x[0].size
+        shape, size = offsets.shape[:-1], min(MOST_POINTS, 1 + MOST_VALUES // self.x[0].size)
         rows, offsets = rows.repeat(math.prod(shape[1:])), offsets.reshape(-1, len(self.free))
         leads = np.empty(len(rows))
         for first in range(0, len(rows), size):
             part = slice(first, first + size)
             points = self.points(rows[part], offsets[part])
             leads[part] = (self._lead if scored else self._side)(rows[part], points)
+            self.stages.ask(len(points))
             if keep and (suspect := leads[part] <= 0).any():
                 self._keep(rows[part][suspect], points[suspect], confirmed=not scored)
         return leads.reshape(shape)

@@ -18,19 +18,21 @@ HAIR = 1e-4  # of a distance: more than rounding changes it by
 class Search:
     """Lowers the lead of the points `x` (n, d) within `eps` (n, 1), and keeps the `best` (n, d) it sees.
 
-    A point leaves once it is fooled.
+    The lead is over the classes `target` (n,), or else over any rival. A point leaves once that is below 0.
     """
 
-    def __init__(self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat) -> None:
-        self.forward, self.y = forward, y
+    def __init__(
+        self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat, target: Tensor | None = None
+    ) -> None:
+        self.forward, self.y, self.target = forward, y, target
         self.ball = Ball(x, eps, threat)
         self.eps, self.rows = eps, torch.arange(len(x), device=x.device)
         self.best, self.lead = x.clone(), x.new_full((len(x),), math.inf)
         rounding = torch.finfo(x.dtype).eps * torch.linalg.vector_norm(x, threat.norm, dim=1, keepdim=True)
         self.is_coarse = bool((rounding > HAIR * eps).any())
 
-    def climb(self, steps: int, start: Tensor, target: Tensor | None = None, pace: float = 1.0) -> None:
-        """PGD from `start` (n, d), toward the classes `target` (n,) or else any rival. Its step shrinks to nothing."""
+    def climb(self, steps: int, start: Tensor, pace: float = 1.0) -> None:
+        """PGD from `start` (n, d). Its step shrinks to nothing."""
         point = self._inside(start)
         for step in range(steps + 1):
             with torch.set_grad_enabled(step < steps):
@@ -38,10 +40,10 @@ class Search:
             self._record(point.detach(), logits.detach())
             if not logits.requires_grad:
                 return
-            rivals = logits.detach().scatter(1, self.y[:, None], -math.inf)
-            pull = rivals.softmax(1) if target is None else 0 * logits.detach()
-            if target is not None:
-                pull.scatter_(1, target[self.rows, None], 1.0)
+            if self.target is None:
+                pull = logits.detach().scatter(1, self.y[:, None], -math.inf).softmax(1)
+            else:
+                pull = torch.zeros_like(logits).scatter_(1, self.target[self.rows, None], 1.0)
             pull.scatter_(1, self.y[:, None], -1.0)
             (gradient,) = torch.autograd.grad(logits, point, pull, materialize_grads=True)
             point, gradient = point.detach(), gradient.nan_to_num(0)
@@ -66,7 +68,10 @@ class Search:
                 return
 
     def _record(self, points: Tensor, logits: Tensor) -> None:
-        lead = lead_of(logits, self.y)
+        if self.target is None:
+            lead = lead_of(logits, self.y)
+        else:
+            lead = (logits.gather(1, self.y[:, None]) - logits.gather(1, self.target[self.rows, None]))[:, 0]
         (lower,) = torch.where(lead <= self.lead[self.rows])
         self.best[self.rows[lower]], self.lead[self.rows[lower]] = points[lower], lead[lower]
 
@@ -90,8 +95,10 @@ class Search:
 class Shrinking(Search):
     """Its ball shrinks while the point is fooled, and grows while it is not. `best` is the nearest error it sees."""
 
-    def __init__(self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat) -> None:
-        super().__init__(forward, x, y, eps, threat)
+    def __init__(
+        self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat, target: Tensor | None = None
+    ) -> None:
+        super().__init__(forward, x, y, eps, threat, target)
         self.nearest = torch.full_like(eps, math.inf)
 
     def _record(self, points: Tensor, logits: Tensor) -> None:

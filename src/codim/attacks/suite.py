@@ -2,6 +2,9 @@
 
 A short attack first shrinks every point's ball. The stronger ones then run at each point's limit: the largest budget
 that it has survived, or without budgets just inside its distance. Each success is shrunk in turn.
+
+The nearest class need not be a likely one, and PGD toward one class says little about the others. So every class of
+every point gets a very short attack, and the classes that seem near get longer ones.
 """
 
 import math
@@ -13,15 +16,19 @@ import torch
 from torch import Tensor
 
 from codim.attacks.balls import Ball, cube_noise
-from codim.attacks.minimum_norm import SmallestFound, slope_of
+from codim.attacks.minimum_norm import SmallestFound, labels_of, slope_of
 from codim.attacks.searches import HAIR, Search, Shrinking
+from codim.attacks.stages import Stages
 from codim.geometry.norms import dual
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.models.logits import batch_size, check_labels, lead_of
-from codim.progress import Progress
 
-_MOST_TARGETS, _FEWEST_CLOSE_CALLS, _JUST_INSIDE = 9, 8, 0.99
+# The aimed attacks: their steps, how far beyond its limit a class may seem to lie, and the most classes a point
+# has on average.
+_AIMED = ((2, math.inf, math.inf), (6, 1.6, 9), (20, 1.2, 4), (20, 1.05, 2), (100, 1.02, 0.1))
+_FEWEST_CLOSE_CALLS, _MOST_LOGITS = 8, 2**21
+_JUST_INSIDE, _BARELY_INSIDE = 0.99, 0.999  # a distance that is 1% too high can cost a point of accuracy
 _DOUBLINGS, _LARGEST_GUESS = 10, 1e6  # a nearly flat network's guess would overflow it
 
 Attack = Callable[[Search, Tensor], None]  # the search, and the rows of x that it holds
@@ -44,35 +51,45 @@ class Suite:
         self.shape, self.batch, self.x, self.y = tuple(x.shape[1:]), batch_size(x), x.flatten(1), y
         self.threat, self.effort, self.rng, self.rows = threat, effort, rng, torch.arange(len(x), device=x.device)
         self.budgets = None if budgets is None else x.new_tensor(sorted({0.0, *budgets}))
-        logits = network.differentiable()
-        self.logits = lambda points: logits(points.reshape(-1, *self.shape))
-        parts = zip(self.x.split(self.batch), y.split(self.batch), strict=True)
-        rivals, flat, guesses = zip(*(self._first_look(*part) for part in parts), strict=True)
-        self.rivals = torch.cat(rivals)  # (n, targets): the wrong classes, likeliest first
-        self.guess = torch.cat(guesses)  # (n,): the radius if the network were linear
+        self.forward, self.stages = network.differentiable(), Stages("gradient attacks", 6 + len(_AIMED))
         with torch.no_grad():
-            self.others = Ball(others := others.flatten(1), math.inf, threat).boxed(others)
-            self.other_labels = self._all_logits(self.others).argmax(1)
-        self.found, self.probed = SmallestFound(self._all_logits, self.x, y, threat), self._probe(8)
+            self.batch = min(self.batch, 1 + _MOST_LOGITS // self.logits(self.x[:1]).shape[1])
+        self.stages.begin(70 * len(x) + len(others))
+        parts = zip(self.x.split(self.batch), y.split(self.batch), strict=True)
+        leads, flat, guesses = zip(*(self._first_look(*part) for part in parts), strict=True)
+        self.leads = torch.cat(leads)  # (n, classes): how far the true class is ahead of each
+        self.guess = torch.cat(guesses)  # (n,): the radius if the network were linear
+        # (n, classes): how far away each class seems, by the best attack that was aimed at it.
+        self.reach = torch.full_like(self.leads, math.inf)
+        self.others = Ball(others := others.flatten(1), math.inf, threat).boxed(others)
+        self.other_labels = labels_of(self.logits, self.others, self.batch)
+        self.found, self.probed = SmallestFound(self.logits, self.x, y, threat, self.batch), self._probe(8)
         self.stalled = torch.cat(flat) & (self.found.distance > 0)
         # At each point's limit: the attack that came closest, and its lead.
         self.closest, self.lead = self.x.clone(), torch.full_like(self.found.distance, math.inf)
 
     def run(self, restarts: int | None) -> Tensor:
         """Returns the distances (n,) that gradients found. Any `restarts` take the place of the long attacks."""
-        self.found.linearize(self.batch)
+        self.found.linearize()
         self._widen()
         self._shrink(self.rows, 20, self.x, 1.0)
+        self.stages.begin(60 * len(self.x))
         for _ in range(restarts or 0):
             self._shrink(self.rows, 15, self.x.addcmul(cube_noise(self.rng, self.x), self._nearest()[:, None]), 1.0)
         if restarts is None:
             self._at_length()
+        self.stages.begin(30 * len(self.x))
         self.polish(self.rows)
         by_gradients = self.found.distance.clone()
         self.found.offer(self.probed.witness)
         for queries, share in ((40, 1.0), (600, 0.1)) if restarts is None else ():
-            self._descend(partial(self._wander, queries), share)  # these show where the gradient misleads
+            self._descend(self._wander, queries, share)  # these show where the gradient misleads
+        self.stages.finish()
         return by_gradients
+
+    def logits(self, points: Tensor) -> Tensor:
+        self.stages.ask(len(points))
+        return self.forward(points.reshape(-1, *self.shape))
 
     def polish(self, rows: Tensor) -> None:
         """Small steps from the witnesses of these `rows`."""
@@ -83,28 +100,19 @@ class Suite:
         """A point with no known error has no ball to shrink, so attack it in ever larger ones."""
         for doubling in range(1, _DOUBLINGS + 1):
             rows = self.rows[self._nearest().isinf() & (self.guess > 0)]
-            self._run(Search, partial(self._climb, 10, None), rows, self.guess * 2**doubling)
+            self._run(Search, partial(self._climb, 10), rows, self.guess * 2**doubling)
         self.lead.fill_(math.inf)
 
     def _at_length(self) -> None:
         # Coming in from another class gets past a plateau around the point.
         for probed in (self.probed, *(self._probe(2) for _ in range(2 if self.threat.norm == 2 else 0))):
             self._shrink(self.rows[~self.stalled], 30, probed.witness, 0.5, probed.distance)
-        targets = self.rivals.shape[1] if self.rivals.shape[1] > 1 else 0
-        plan = [(partial(self._climb, 30, None), 1.0)]
-        plan += [(partial(self._climb, 15, rank), 0.5) for rank in range(min(targets, 3))]
-        plan += [(partial(self._climb, 20, rank), 0.2) for rank in range(targets)]
-        plan += [(partial(self._climb, 100, None), 0.1)] * 2
-        progress = Progress("gradient attacks", len(plan))
-        for attack, share in plan:
-            self._descend(attack, share)
-            progress.advance()
-
-    def _all_logits(self, points: Tensor) -> Tensor:
-        return torch.cat([*map(self.logits, points.split(self.batch))])
+        self._descend(self._climb, 30, 1.0)
+        for steps, slack, most in _AIMED:
+            self._aim(steps, slack, most)
 
     def _probe(self, tries: int) -> SmallestFound:
-        probed = SmallestFound(self._all_logits, self.x, self.y, self.threat)
+        probed = SmallestFound(self.logits, self.x, self.y, self.threat, self.batch)
         probed.probe(self.others, self.other_labels, self.rng, tries)
         return probed
 
@@ -114,16 +122,11 @@ class Suite:
         check_labels(y, logits.shape[1])
         lead, gradient = slope_of(lead_of(logits, y), x)
         guess = (lead / torch.linalg.vector_norm(gradient, dual(self.threat.norm), dim=1)).nan_to_num(0, 0, 0)
-        rivals = logits.detach().scatter(1, y[:, None], -math.inf)
-        return (
-            rivals.topk(min(_MOST_TARGETS, logits.shape[1] - 1)).indices,
-            ~gradient.any(1),
-            guess.clamp_max(_LARGEST_GUESS),
-        )
+        leads = logits.detach().gather(1, y[:, None]) - logits.detach()
+        return leads, ~gradient.any(1), guess.clamp_max(_LARGEST_GUESS)
 
-    def _climb(self, steps: int, rank: int | None, search: Search, rows: Tensor) -> None:
-        start = search.ball.start(cube_noise(self.rng, search.ball.centre))
-        search.climb(math.ceil(steps * self.effort), start, None if rank is None else self.rivals[rows, rank])
+    def _climb(self, steps: int, search: Search, rows: Tensor) -> None:
+        search.climb(math.ceil(steps * self.effort), search.ball.start(cube_noise(self.rng, search.ball.centre)))
 
     def _wander(self, queries: int, search: Search, rows: Tensor) -> None:
         search.wander(math.ceil(queries * self.effort), self.rng, self.closest[rows], self.shape)
@@ -131,16 +134,54 @@ class Suite:
     def _nearest(self) -> Tensor:
         return self.found.distance.minimum(self.probed.distance)
 
-    def _limit(self) -> Tensor:
+    def _limit(self, inside: float = _JUST_INSIDE) -> Tensor:
         """The radius (n,) at which each point is attacked next, or 0."""
         if self.budgets is None:
-            return _JUST_INSIDE * self._nearest().nan_to_num(posinf=0)
+            nearest = self._nearest()
+            return inside * nearest.where(nearest.isfinite(), self.guess * 2**_DOUBLINGS)
         return self.budgets[(torch.searchsorted(self.budgets, self.found.distance) - 1).clamp_min(0)]
 
-    def _descend(self, attack: Attack, share: float) -> None:
+    def _aim(self, steps: int, slack: float, most: float) -> None:
+        """Attack each point toward each class that seems within `slack` times its limit: `most` classes on average."""
+        limit = self._limit(_BARELY_INSIDE)
+        is_open = (limit > 0)[:, None].repeat(1, self.reach.shape[1])
+        rows, targets = torch.where(is_open.scatter_(1, self.y[:, None], False))
+        beyond, order = (self.reach[rows, targets] / limit[rows]).sort(stable=True)
+        points, hopeful = int((limit > 0).sum()), int((beyond <= slack).sum())
+        order = order[: max(_FEWEST_CLOSE_CALLS, points // 10, int(min(hopeful, most * max(points, 1))))]
+        self.stages.begin(len(order) * steps * self.effort)
+        for part in order.split(self.batch):
+            self._aim_at(rows[part], targets[part], steps)
+
+    def _aim_at(self, rows: Tensor, targets: Tensor, steps: int) -> None:
+        """Attack one batch of `rows`, which may repeat, toward their `targets`, and again after each success."""
+        again = self._limit()[rows] > 0
+        while len(rows := rows[again]):
+            targets, limit = targets[again], self._limit(_BARELY_INSIDE)[rows]
+            x, y, eps = self.x[rows], self.y[rows], limit[:, None] * (1 - 2 * HAIR)
+            search = Search(self.logits, x, y, eps, self.threat, targets)
+            self._climb(steps, search, rows)
+            # The lead fell this much within the limit, so at that rate it would be gone at `reach`.
+            fall = (self.leads[rows, targets] - search.lead).clamp_min(0)
+            reach = (limit * self.leads[rows, targets] / fall).nan_to_num(math.inf, math.inf)
+            self.reach[rows, targets] = self.reach[rows, targets].minimum(reach)
+            closer = (search.lead >= 0) & (search.lead < self.lead[rows])
+            self.lead.scatter_reduce_(0, rows[closer], search.lead[closer], "amin")
+            closer &= search.lead == self.lead[rows]
+            self.closest[rows[closer]] = search.best[closer]
+            if (won := search.lead < 0).any():
+                shrinking = Shrinking(self.logits, x[won], y[won], eps[won], self.threat, targets[won])
+                shrinking.climb(math.ceil(10 * self.effort), search.best[won], 0.6)
+                self.found.offer(shrinking.best, rows[won])
+                self.closest[rows[won]], self.lead[rows[won]] = self.found.witness[rows[won]], math.inf
+            after = self._limit(_BARELY_INSIDE)[rows]
+            again = won & (after > 0) & (after < limit * (_JUST_INSIDE if self.budgets is None else 1))
+
+    def _descend(self, method: Callable[[int, Search, Tensor], None], steps: int, share: float) -> None:
         """Attack the `share` of the points that came closest to being fooled, again after each success."""
-        rows = torch.where(self._limit() > 0)[0]
+        rows, attack = torch.where(self._limit() > 0)[0], partial(method, steps)
         rows = rows[self.lead[rows].argsort(stable=True)[: max(_FEWEST_CLOSE_CALLS, int(share * len(rows)))]]
+        self.stages.begin(len(rows) * steps * self.effort)
         while len(rows):
             before = self._limit()
             self._run(Search, attack, rows, before * (1 - 2 * HAIR))

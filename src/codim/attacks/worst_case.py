@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from codim.attacks.gradient_free import without_gradients
 from codim.attacks.own_labels import are_wrong, own_labels
+from codim.attacks.queries import MOST_POINTS
 from codim.attacks.searches import HAIR
 from codim.attacks.suite import Suite
 from codim.geometry.norms import NormLike
@@ -20,6 +21,7 @@ from codim.models.classifier import Classifier, Network, as_network
 from codim.models.estimators import Estimator
 
 _MOST_VALUES, _MOST_OTHERS = 2**23, 2000  # in a block of points, and rows to head for
+_MOST_SCORES = 2**20  # in a block of points, which has one for each class
 _MISLED = 0.9  # a point's gradient misleads if a search without it comes this much nearer
 _MANY = 0.2  # the share of misled points above which none of the gradients is trusted
 
@@ -102,7 +104,9 @@ class Attacks:
         if len(others) > min(size, _MOST_OTHERS):
             others = others[np.sort(self.rng.choice(len(others), min(size, _MOST_OTHERS), replace=False))]
         others = as_points(others, "others").astype(x.dtype).reshape(-1, *x.shape[1:])
-        attack = self._on_network if isinstance(self.classifier, Network) else self._by_queries
+        is_network = isinstance(self.classifier, Network)
+        attack = self._on_network if is_network else self._by_queries
+        size = min(size, 1 + _MOST_SCORES // self.classifier.scores(x[:1]).shape[1] if is_network else MOST_POINTS)
         blocks = [slice(first, first + size) for first in range(0, len(x), size)]
         found = [attack(x[b], y[b], others, [errors[b].astype(x.dtype) for errors in known]) for b in blocks]
         return WorstCase(*map(np.concatenate, zip(*found, strict=True)))
