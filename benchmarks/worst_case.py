@@ -1,12 +1,14 @@
-"""`codim.worst_case` beside standard AutoAttack on MNIST under L∞. Needs the `bench` extra, and CODIM_MNIST_DIR.
+"""`codim.worst_case` beside standard AutoAttack and PGD toward each class, on MNIST under L∞.
 
-By default it trains a small network with batch norm against PGD. With `--weights` it attacks Madry's network.
+It needs the `bench` extra, and CODIM_MNIST_DIR. By default it trains a small network with batch norm against PGD.
+With `--weights` it attacks Madry's network.
 """
 
 import argparse
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -33,6 +35,23 @@ def small_network(x: NDArray, y: NDArray) -> nn.Module:
     return model
 
 
+def targeted_pgd(model: nn.Module, x: torch.Tensor, y: torch.Tensor, eps: float, steps: int = 20) -> NDArray:
+    """PGD toward each class in turn, on the points that are not fooled yet. Returns the errors, or else the points."""
+    torch.manual_seed(0)
+    found = x.clone()
+    for target in range(model(x[:1]).shape[1]):
+        (rows,) = torch.where((model(found).argmax(1) == y) & (y != target))
+        low, high = (x[rows] - eps).clamp_min(0), (x[rows] + eps).clamp_max(1)
+        point = low + (high - low) * torch.rand_like(low)
+        for step in range(steps + 1):
+            logits = model(point.requires_grad_())
+            wrong = logits.argmax(1) != y[rows]
+            found[rows[wrong]] = point.detach()[wrong]
+            (gradient,) = torch.autograd.grad((logits[:, target] - logits.gather(1, y[rows, None])[:, 0]).sum(), point)
+            point = (point.detach() + gradient.sign() * eps * (1 - step / steps) / 2).clamp(low, high)
+    return found.cpu().numpy()
+
+
 def main(arguments: argparse.Namespace) -> None:
     one_core()
     device, mnist = select_device(arguments.device), codim.read_mnist(os.environ["CODIM_MNIST_DIR"])
@@ -45,8 +64,8 @@ def main(arguments: argparse.Namespace) -> None:
     x, y = (torch.from_numpy(part[: arguments.images]).to(device) for part in (mnist.x_test, mnist.y_test))
     clock = time.process_time if device.type == "cpu" else time.perf_counter
 
-    def ours() -> NDArray:
-        found = codim.worst_case(model, x, y, [eps], "inf", bounds=(0, 1))
+    def ours(budgets: list[float] | None) -> NDArray:
+        found = codim.worst_case(model, x, y, budgets, "inf", bounds=(0, 1))
         return np.where((found.distance <= eps)[:, None, None, None], found.witness, x.cpu().numpy())
 
     def theirs() -> NDArray:
@@ -54,19 +73,25 @@ def main(arguments: argparse.Namespace) -> None:
         return attack.run_standard_evaluation(x, y, batch_size=len(x))[0].cpu().numpy()
 
     def judged(attack: Callable[[], NDArray]) -> tuple[NDArray, float]:
-        """Which images survive the attack, by one check for both, and its seconds."""
+        """Which images survive the attack, by one check for all, and its seconds."""
         start = clock()
         points = attack()
         seconds = clock() - start
         assert np.abs(points - x.cpu().numpy()).max() <= eps + 1e-6 and 0 <= points.min() <= points.max() <= 1
         return codim.predict(model, points) == y.cpu().numpy(), seconds
 
-    codim.bim(model, x, y, eps, steps=2)  # so that neither pays for loading the kernels
-    results = {"codim": judged(ours), "AutoAttack": judged(theirs)}
+    codim.bim(model, x, y, eps, steps=2)  # so that none pays for loading the kernels
+    results = {
+        "codim": judged(partial(ours, [eps])),
+        "codim, without budgets": judged(partial(ours, None)),
+        "PGD toward each class": judged(partial(targeted_pgd, model, x, y, eps)),
+        "AutoAttack": judged(theirs),
+    }
+    survived_all = np.all([survived for survived, _ in results.values()], 0)
     print(f"{device}, one thread, {len(x)} images, ε = {eps}")
-    print("| attack | robust accuracy | fooled by it alone | seconds |\n|---|---|---|---|")
-    for (name, (survived, seconds)), (other, _) in zip(results.items(), reversed(results.values()), strict=True):
-        print(f"| {name} | {survived.mean():.1%} | {(other & ~survived).sum()} | {seconds:.1f} |")
+    print("| attack | robust accuracy | missed, and fooled by another | seconds |\n|---|---|---|---|")
+    for name, (survived, seconds) in results.items():
+        print(f"| {name} | {survived.mean():.1%} | {(survived & ~survived_all).sum()} | {seconds:.1f} |")
 
 
 if __name__ == "__main__":

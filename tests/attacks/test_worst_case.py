@@ -10,8 +10,9 @@ import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -20,7 +21,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 import codim
-from codim.attacks import gradient_free, gradient_free_moves, queries
+from codim.attacks import gradient_free, gradient_free_moves, queries, stages, suite
 from codim.certify.brackets import attacked
 from codim.certify.radius import Radius
 from codim.errors import UserError
@@ -174,6 +175,75 @@ def test_rows_beyond_the_budgets_are_minimised_too(norm, budgets):
     assert looseness.min() > 0.999 and np.median(looseness) < 1.01 and looseness.mean() < 1.05
 
 
+@NORMS
+def test_the_nearest_of_many_classes_is_found_though_its_score_is_low(norm):
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=(60, 20)) * rng.lognormal(size=(60, 1))
+    model, x = Recorded(weight, -np.linalg.norm(weight, axis=1) * 4), rng.normal(size=(40, 20))
+    y, logits = model.predict(x), model.logits(x)
+    leads = logits.max(1, keepdims=True) - logits
+    slopes = np.linalg.norm(weight[y, None] - weight, 2 if norm == 2 else 1, axis=2)
+    radii = np.where(leads > 0, leads / slopes.clip(1e-300), np.inf)
+    assert ((leads < leads[range(40), radii.argmin(1), None]).sum(1) > 10).sum() >= 5
+    np.testing.assert_allclose(codim.worst_case(model.layer(), x, y, norm=norm).distance, radii.min(1), rtol=0.003)
+
+
+def survives_targeted_pgd(model, x, y, eps):
+    survives = model(x).argmax(1) == y
+    for target in range(model(x).shape[1]):
+        point = (x + torch.empty_like(x).uniform_(-eps, eps)).clamp(0, 1)
+        for step in range(20):
+            logits = model(point.requires_grad_())
+            survives &= logits.argmax(1) == y
+            (gradient,) = torch.autograd.grad((logits[:, target] - logits[range(len(y)), y]).sum(), point)
+            point = (point.detach() + gradient.sign() * eps * (20 - step) / 40).clamp(x - eps, x + eps).clamp(0, 1)
+    return survives.numpy()
+
+
+def test_pgd_toward_each_class_is_no_stronger():
+    torch.manual_seed(0)
+    x, y = load_digits(return_X_y=True)
+    x, y = torch.tensor(x / 16).float(), torch.tensor(y)
+    model = nn.Sequential(nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 24), nn.ReLU(), nn.Linear(24, 10))
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(150):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x[300:]), y[300:]).backward()
+        optimizer.step()
+    x, y, budgets = x[:300], y[:300], [0.04, 0.06, 0.08]
+    theirs = np.array([survives_targeted_pgd(model, x, y, eps).mean() for eps in budgets])
+    assert theirs[0] > 0.5 > theirs[-1] > 0.05
+    for given_budgets in (None, budgets):
+        distance = codim.worst_case(model, x, y, given_budgets, "inf", bounds=(0, 1)).distance
+        assert ((distance > np.array(budgets)[:, None]).mean(1) <= theirs + 0.005).all()
+
+
+@pytest.mark.parametrize(("norm", "scores", "bounds"), [(2, True, None), (math.inf, False, (-4, 4))])
+def test_errors_that_depend_on_fixed_features_are_as_near_as_a_grids(norm, scores, bounds):
+    rng = np.random.default_rng(3)
+    kinds = rng.integers(4, size=150)
+    x = np.column_stack([rng.normal(size=(150, 2)), np.eye(4)[kinds]])
+    svm = SVC(gamma=0.4).fit(x, x[:, 0] - x[:, 1] + np.array([-2.5, 2.5, -1, 1])[kinds] > 0)
+    model, x, y = svm if scores else lambda rows: svm.predict(rows), x[:12], svm.predict(x[:12])
+    grid = np.array([*itertools.product(*[np.linspace(-4, 4, 41)] * 2)])
+    nearest = []
+    for row, label in zip(x, y, strict=True):
+        errors = grid[svm.predict(np.column_stack([grid, np.tile(row[2:], (len(grid), 1))])) != label]
+        nearest.append(np.linalg.norm(errors - row[:2], norm, axis=1).min())
+    found = codim.worst_case(model, x, y, norm=norm, bounds=bounds, fixed=[2, 3, 4, 5])
+    assert (found.distance <= 1.01 * np.array(nearest)).all() and (found.distance > np.array(nearest) - 0.3).all()
+
+
+@pytest.mark.parametrize("features", [2, 3])
+def test_islands_of_errors_are_found_though_no_row_is_on_one(features):
+    rng = np.random.default_rng(0)
+    centres, x = rng.uniform(-2, 2, (3, features)), rng.uniform(-2, 2, (20, features))
+    radius = cdist(x, centres).min(1) - 0.5
+    x, radius = x[radius > 0], radius[radius > 0]
+    found = codim.worst_case(lambda rows: (cdist(rows, centres).min(1) < 0.5).astype(int), x, np.zeros(len(x), int))
+    np.testing.assert_allclose(found.distance, radius, rtol=0.01)
+
+
 def test_a_large_column_neither_shrinks_the_ball_nor_changes():
     model, x, y = linear(rows=30, classes=4)
     model.weight[:, 0], x[:, 0] = 0, 20240115  # which float32 cannot hold
@@ -191,6 +261,28 @@ def test_calls_are_limited_however_many_the_rows(monkeypatch):
     found = codim.worst_case(model, x.reshape(40, 1, 2, 2), y, effort=0.25)
     assert max(points.size for points in model.asked) <= 2004
     np.testing.assert_allclose(found.distance, codim.exact_radius(model.layer(), x, y).radius, rtol=0.02)
+
+
+def test_calls_are_limited_however_many_the_classes(monkeypatch):
+    monkeypatch.setattr(suite, "_MOST_LOGITS", 20_000)
+    monkeypatch.setattr(queries, "MOST_POINTS", 100)
+    model, x, y = linear(rows=4, features=3, classes=200, scores=True)
+    layer, sizes = model.layer(), []
+    layer.register_forward_hook(lambda _, points, logits: sizes.append(len(logits)))
+    for attacked_model in (layer, model):
+        codim.worst_case(attacked_model, x, y, effort=0.25)
+    assert max(sizes) == 101 and max(map(len, model.asked)) == 100
+
+
+@pytest.mark.parametrize("gradients", [True, False])
+def test_progress_moves_in_small_steps_to_its_end(monkeypatch, gradients):
+    shares = []
+    monkeypatch.setattr(
+        stages, "Progress", lambda _, total: SimpleNamespace(advance=lambda n: shares.append(n / total))
+    )
+    model, x, y = linear(rows=2)
+    codim.worst_case(model.layer() if gradients else model, x, y)
+    assert len(shares) > 100 and min(shares) > 0 and max(shares) < 0.3 and sum(shares) == pytest.approx(1)
 
 
 def test_a_network_gets_one_batch_at_a_time_and_no_graph_of_the_others():
