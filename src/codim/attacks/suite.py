@@ -27,7 +27,9 @@ from codim.models.logits import batch_size, check_labels, lead_of
 # The aimed attacks: their steps, how far beyond its limit a class may seem to lie, and the most classes a point
 # has on average.
 _AIMED = ((2, math.inf, math.inf), (6, 1.6, 9), (20, 1.2, 4), (20, 1.05, 2), (100, 1.02, 0.1))
-_FEWEST_CLOSE_CALLS, _MOST_LOGITS = 8, 2**21
+# The long random searches: their queries, their share of the points, and the share to fool if the next is to run.
+_RANDOM = ((600, 0.1, 0.05), (600, 1.0, 0.15), (3000, 1.0, 0.0))
+_FEWEST_CLOSE_CALLS, _MOST_LOGITS = 16, 2**21
 _JUST_INSIDE, _BARELY_INSIDE = 0.99, 0.999  # a distance that is 1% too high can cost a point of accuracy
 _DOUBLINGS, _LARGEST_GUESS = 10, 1e6  # a nearly flat network's guess would overflow it
 
@@ -51,7 +53,7 @@ class Suite:
         self.shape, self.batch, self.x, self.y = tuple(x.shape[1:]), batch_size(x), x.flatten(1), y
         self.threat, self.effort, self.rng, self.rows = threat, effort, rng, torch.arange(len(x), device=x.device)
         self.budgets = None if budgets is None else x.new_tensor(sorted({0.0, *budgets}))
-        self.forward, self.stages = network.differentiable(), Stages("gradient attacks", 6 + len(_AIMED))
+        self.forward, self.stages = network.differentiable(), Stages("gradient attacks", 5 + len(_AIMED) + len(_RANDOM))
         with torch.no_grad():
             self.batch = min(self.batch, 1 + _MOST_LOGITS // self.logits(self.x[:1]).shape[1])
         self.stages.begin(70 * len(x) + len(others))
@@ -82,8 +84,8 @@ class Suite:
         self.polish(self.rows)
         by_gradients = self.found.distance.clone()
         self.found.offer(self.probed.witness)
-        for queries, share in ((40, 1.0), (600, 0.1)) if restarts is None else ():
-            self._descend(self._wander, queries, share)  # these show where the gradient misleads
+        if restarts is None:
+            self._at_random()
         self.stages.finish()
         return by_gradients
 
@@ -110,6 +112,13 @@ class Suite:
         self._descend(self._climb, 30, 1.0)
         for steps, slack, most in _AIMED:
             self._aim(steps, slack, most)
+
+    def _at_random(self) -> None:
+        """Random searches show where the gradient misleads. Each long one runs if the one before it paid."""
+        self._descend(self._wander, 40, 1.0)
+        for queries, share, enough in _RANDOM:
+            if self._descend(self._wander, queries, share) < enough:
+                return
 
     def _probe(self, tries: int) -> SmallestFound:
         probed = SmallestFound(self.logits, self.x, self.y, self.threat, self.batch)
@@ -177,11 +186,15 @@ class Suite:
             after = self._limit(_BARELY_INSIDE)[rows]
             again = won & (after > 0) & (after < limit * (_JUST_INSIDE if self.budgets is None else 1))
 
-    def _descend(self, method: Callable[[int, Search, Tensor], None], steps: int, share: float) -> None:
-        """Attack the `share` of the points that came closest to being fooled, again after each success."""
+    def _descend(self, method: Callable[[int, Search, Tensor], None], steps: int, share: float) -> float:
+        """Attack the `share` of the points that came closest to being fooled, again after each success.
+
+        Returns the share of those that it fooled.
+        """
         rows, attack = torch.where(self._limit() > 0)[0], partial(method, steps)
         rows = rows[self.lead[rows].argsort(stable=True)[: max(_FEWEST_CLOSE_CALLS, int(share * len(rows)))]]
         self.stages.begin(len(rows) * steps * self.effort)
+        tried, first = max(len(rows), 1), self._limit()
         while len(rows):
             before = self._limit()
             self._run(Search, attack, rows, before * (1 - 2 * HAIR))
@@ -189,6 +202,7 @@ class Suite:
             self._shrink(rows, 10, self.found.witness, 0.6)
             self.closest[rows], self.lead[rows] = self.found.witness[rows], math.inf
             rows = rows[self._limit()[rows] > 0]
+        return int((self._limit() < first).sum()) / tried
 
     def _shrink(self, rows: Tensor, steps: int, start: Tensor, pace: float, eps: Tensor | None = None) -> None:
         def attack(search: Search, part: Tensor) -> None:
