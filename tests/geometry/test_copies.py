@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import codim
 from codim.geometry import separation
@@ -33,3 +34,32 @@ def test_rows_repeated_up_to_rounding_count_once(rounded, copied):
 def test_a_large_column_does_not_merge_rows_that_differ_in_a_small_one():
     x = np.random.default_rng(0).random((300, 3), np.float32) * np.float32([0, 1e-3, 1e-3]) + np.float32([1e7, 0, 0])
     assert codim.intrinsic_dimension(x).points == 300
+
+
+@pytest.mark.parametrize("dimension", [2, 5, 12])
+@pytest.mark.parametrize(
+    "copies",
+    [
+        lambda x, rng: x[:60].round(4),
+        lambda x, rng: x.round(3),
+        lambda x, rng: x[:300].astype(np.float16),
+        lambda x, rng: np.r_[x[:60].round(6), x[-60:].round(3)],
+        lambda x, rng: rng.normal(np.tile(x, (4, 1)), 1e-4),
+    ],
+    ids=["some", "all", "half precision", "two roundings", "jitter"],
+)
+def test_rounded_and_jittered_copies_leave_the_dimension_alone(dimension, copies):
+    rng = np.random.default_rng(0)
+    x = rng.random((600, dimension)) @ rng.normal(size=(dimension, 20))
+    clean, found = codim.intrinsic_dimension(x), codim.intrinsic_dimension(np.r_[x, copies(x, rng)])
+    assert found.mle.value == pytest.approx(clean.mle.value, rel=0.03)
+    assert found.two_nn.value == pytest.approx(clean.two_nn.value, rel=0.07)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3, 8])
+@pytest.mark.parametrize("spread", [np.positive, np.exp], ids=["normal", "heavy tails"])
+def test_no_row_of_clean_data_is_taken_for_a_copy(dimension, spread):
+    x = spread(np.random.default_rng(0).normal(size=(500, dimension)))
+    gaps = np.sort(cdist(x, x))[:, 1:21]
+    expected = 19 / np.log(gaps[:, -1:] / gaps).sum(1).mean()
+    assert codim.intrinsic_dimension(np.tile(x, 2)).mle.value == pytest.approx(expected)

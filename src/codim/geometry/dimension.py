@@ -13,6 +13,7 @@ FEWEST_POINTS = 20
 _NEIGHBORS, _PARTS = 20, 5
 _ROUNDING, _MOST_OF_RANGE = 4 * 2.0**-23, 1e-5  # of a column's largest value, and of its range
 _DIRECTIONS, _BLOCK_VALUES = 4, 2**16
+_FARTHEST_COPY, _CLOSEST_RESOLVED = 0.1, 1e-5  # as shares of the distance to a row's last neighbour
 
 
 class Estimate(NamedTuple):
@@ -45,8 +46,8 @@ class Dimension(NamedTuple):
 def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 2000, seed: int = 0) -> Dimension:
     """Estimate in how many directions the data varies locally, from the L2 distances between neighbouring rows.
 
-    Rows that are repeated, even up to rounding, count once, since a distance near 0 breaks both estimators. Fewer than
-    20 distinct rows give NaN.
+    Rows that are repeated, even after rounding or with slight noise, count once, since a distance near 0 breaks both
+    estimators. Fewer than 20 distinct rows give NaN.
 
     Args:
         x: The points (n, ...).
@@ -55,12 +56,16 @@ def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 20
     """
     points = as_points(x, "x")
     distinct = _without_near_copies(points, np.flatnonzero(first_copies(points) == np.arange(len(points))))
+    unknown = Estimate(np.nan, np.nan, np.nan)
     if len(distinct) < FEWEST_POINTS:
-        unknown = Estimate(np.nan, np.nan, np.nan)
         return Dimension(unknown, unknown, len(distinct))
     search = NeighborSearch(points if len(distinct) == len(points) else points[distinct])
     queries = points[np.random.default_rng(seed).permutation(distinct)[:sample]]
     distances = search.neighbors(queries, 1 + min(neighbors, len(distinct) // 2))[0][:, 1:]
+    if share := _copy_share(distances):
+        distances = _distances_without_copies(search, queries, share * distances[:, -1], distances.shape[1])
+        if len(distances) < _PARTS:
+            return Dimension(unknown, unknown, len(distances))
 
     estimates = []
     for estimator in (_mle, _two_nn):
@@ -68,7 +73,7 @@ def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 20
             values = np.array([estimator(part) for part in (distances, *np.array_split(distances, _PARTS))])
         values = np.minimum(values, search.varies.sum())
         estimates.append(Estimate(float(values[0]), float(values.min()), float(values.max())))
-    return Dimension(estimates[0], estimates[1], len(queries))
+    return Dimension(estimates[0], estimates[1], len(distances))
 
 
 def _without_near_copies(points: NDArray, rows: NDArray) -> NDArray:
@@ -91,9 +96,46 @@ def _without_near_copies(points: NDArray, rows: NDArray) -> NDArray:
             break
         order = rows[np.argsort(height[rows])]
         one, other = order[:-1][close], order[1:][close]
-        same = (np.abs(points[one] - points[other]) <= slack).all(1)
+        blocks = (slice(first, first + size) for first in range(0, len(one), size))
+        same = np.concatenate([(np.abs(points[one[b]] - points[other[b]]) <= slack).all(1) for b in blocks])
         rows = np.setdiff1d(rows, np.maximum(one, other)[same], assume_unique=True)
     return rows
+
+
+def _copy_share(distances: NDArray) -> float:
+    """Within what share of the last of `distances` (n, k) a row is a copy. It is 0 if chance explains the closest rows.
+
+    In m dimensions, the first neighbour lies within a share s for about (k − 1)·sᵐ of the rows. Copies are what exceeds
+    that fivefold, or by more if they are few. m comes from the outer neighbours, which copies hardly move.
+    """
+    rows, count = distances.shape
+    if count < 2:
+        return 0.0
+    growth = np.median(np.log(distances[:, -1] / distances[:, count // 2 - 1]))
+    dimension = max(1.0, np.log(count / (count // 2)) / max(growth, 1e-3))
+    shares, found = np.sort(distances[:, 0] / distances[:, -1]), np.arange(1, rows + 1)
+    by_chance = rows * (count - 1) * shares**dimension
+    is_copy = (by_chance < found * np.minimum(0.2, found / 1000)) & (shares < _FARTHEST_COPY)
+    if not is_copy.any():
+        return 0.0
+    last = shares[is_copy][(found - 3 * by_chance)[is_copy].argmax()]  # farther out, copies give way to chance
+    return float(np.clip(last * 2 ** (1 / dimension), _CLOSEST_RESOLVED, _FARTHEST_COPY))
+
+
+def _distances_without_copies(search: NeighborSearch, queries: NDArray, radii: NDArray, count: int) -> NDArray:
+    """Distances (at most n, count) to those neighbours that lie beyond a query's radius from it and each nearer one."""
+    distances, rows, asked = np.empty((len(queries), count)), np.arange(len(queries)), count + 1
+    while len(rows) and asked < min(search.count, (count + 1) ** 2):
+        asked, lacking = min(2 * asked, search.count), []
+        for row, lengths, nearest in zip(rows, *search.neighbors(queries[rows], asked), strict=True):
+            patch = np.subtract(search.points[nearest], search.points[nearest[0]], dtype=float)
+            squares = lengths**2 + lengths[:, None] ** 2 - 2 * (patch @ patch.T)
+            kept = lengths[~np.tril(squares < radii[row] ** 2, -1).any(1)][1 : count + 1]
+            distances[row] = kept if len(kept) == count else np.nan
+            if len(kept) < count:
+                lacking.append(row)
+        rows = np.array(lacking, int)
+    return np.delete(distances, rows, 0)
 
 
 def _mle(distances: NDArray) -> float:
