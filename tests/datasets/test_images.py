@@ -1,5 +1,6 @@
 import gzip
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -98,3 +99,48 @@ def test_an_idx_file_is_refused_from_its_header(tmp_path):
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 10**9))
     with pytest.raises(UserError, match=r"1,000,000,000 rows.*limits"):
         codim.read_data(tmp_path)
+
+
+def save_twice(folder, suffix, write):
+    for name in ("a/0", "a/1", "b/0", "b/1"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        write(folder / f"{name}{suffix}", name.startswith("b"))
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., 0], PIXELS[..., 0] * np.uint16(257)], ids=["RGB", "L", "16"])
+def test_a_tiff_is_turned_as_its_tag_says(tmp_path, pixels, orientation, turns):
+    save_twice(tmp_path, ".tif", lambda path, b: Image.fromarray(pixels[+b]).save(path, tiffinfo={274: orientation}))
+    expected = np.atleast_3d(np.rot90(pixels[0], turns)).transpose(2, 0, 1) / np.iinfo(pixels.dtype).max
+    np.testing.assert_array_equal(codim.read_data(tmp_path)[0].x_test[0], expected.astype(np.float32))
+
+
+def deep_png(channels):
+    header = struct.pack(">2I5B", 1, 1, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(bytes(1 + 2 * channels)), b"IEND"
+    framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def deep_tiff():
+    tags = {256: 1, 257: 1, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 278: 1, 279: 6}
+    entries = b"".join(struct.pack("<2H2I", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I6xH", 14, len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [*((".png", deep_png(count)) for count in (2, 3, 4)), (".tif", deep_tiff()), (".ppm", b"P6 1 1 65535 abcdef")],
+    ids=["LA", "RGB", "RGBA", "TIFF", "PPM"],
+)
+def test_16_bits_are_never_cut_to_8(tmp_path, suffix, content):
+    save_twice(tmp_path, suffix, lambda path, _: path.write_bytes(content))
+    with pytest.raises(UserError, match=r"^[^\n]*16 bits in each of several channels"):
+        codim.read_data(tmp_path)
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [(".pgm", "<u2"), (".tif", ">u2")])
+def test_16_bits_of_grey_are_read_whole(tmp_path, suffix, dtype):
+    pixels = np.array([[[1, 258, 65535]], [[0, 0, 0]]], dtype)
+    save_twice(tmp_path, suffix, lambda path, b: Image.fromarray(pixels[+b]).save(path))
+    np.testing.assert_array_equal(codim.read_data(tmp_path)[0].x_test[0, 0], np.float32(pixels[0] / 65535))

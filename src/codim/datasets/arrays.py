@@ -1,6 +1,7 @@
 """Read .npz and HDF5 files, and folders of IDX files."""
 
 import gzip
+import io
 import math
 import zipfile
 import zlib
@@ -16,15 +17,17 @@ from numpy.lib import format as npy
 
 from codim.datasets.folders import idx_files
 from codim.datasets.idx import parse_idx
+from codim.datasets.links import arrays_in, check_is_traced
 from codim.datasets.rows import Rows, check_size, folded, listed, plain
 from codim.errors import UserError
 from codim.store import open_hdf5
 
-SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 _FEATURES, _LABELS = ("x", "data", "features", "images"), ("y", "label", "labels", "target", "targets")
 _SPELLINGS = {"train": ("{}_train", "train_{}", "train/{}", "{}"), "test": ("{}_test", "test_{}", "test/{}")}
+_MOST_LABEL_BYTES, _LONGEST_HEADER = 2**28, 2**14
 
-Loaders = Mapping[str, Callable[[], Any]]
+Check = Callable[[tuple[int, ...], np.dtype], None]
+Loaders = Mapping[str, Callable[[Check], np.ndarray]]
 
 
 def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
@@ -34,7 +37,9 @@ def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
         for part, spellings in _SPELLINGS.items():
             x, y = (_named(path, loaders, spellings, words) for words in (_FEATURES, [label] if label else _LABELS))
             if x and y:
-                parts.append(array_rows(str(path), loaders[x](), loaders[y](), x, y))
+                values = loaders[x](partial(_check_features, str(path), x))
+                labels = loaders[y](partial(_check_labels, str(path), y, len(values)))
+                parts.append(array_rows(str(path), values, labels, x, y))
             elif x or y or part == "train":
                 raise UserError(
                     f"{path} holds {listed(list(loaders)) or 'no arrays'}, but a study needs x and "
@@ -54,16 +59,17 @@ def _named(path: Path, loaders: Loaders, spellings: tuple[str, ...], words: Any)
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Loaders]:
-    """A function for each array, which checks its size before it reads it."""
+    """A function for each array, which has its shape and type checked before it reads it."""
     try:
         if path.is_dir():
             yield {role: partial(_read_idx, file) for role, file in idx_files(path).items()}
         elif h5py.is_hdf5(path):
             with open_hdf5(path) as file:
-                names: list[str] = []
-                file.visit(names.append)
-                arrays = [name for name in names if isinstance(file[name], h5py.Dataset)]
-                yield {name: partial(_read_hdf5, path, file[name]) for name in arrays}
+                arrays = dict(arrays_in(file))
+                for name, array in arrays.items():
+                    if array is None and folded(name) in _SPELLINGS:  # or a lost test set would go unnoticed
+                        raise _lost(path, name)
+                yield {name: partial(_read_hdf5, path, name, array) for name, array in arrays.items()}
         else:
             with zipfile.ZipFile(path) as archive:
                 names = archive.namelist()
@@ -74,50 +80,72 @@ def _opened(path: Path) -> Iterator[Loaders]:
         raise UserError(f"{path} cannot be read as .npz, HDF5 or IDX: {error}") from None
 
 
-def _read_idx(file: Path) -> np.ndarray:
+def _read_idx(file: Path, check: Check) -> np.ndarray:
     with file.open("rb") as raw:
         stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw  # whatever its name
         header = stream.read(4)
         header += stream.read(4 * header[3] if header[:-1] == b"\0\0\x08" else 0)
         shape = np.frombuffer(header, ">u4")[1:].tolist()
-        check_size(file, shape or (1,))
+        if shape:
+            check(tuple(shape), np.dtype(np.uint8))
         return parse_idx(header + stream.read(math.prod(shape) + 1))
 
 
-def _read_hdf5(path: Path, dataset: h5py.Dataset) -> np.ndarray:
-    check_size(path, dataset.shape or (1,))
-    return np.asarray(dataset[...])
+def _read_hdf5(path: Path, name: str, array: h5py.Dataset | None, check: Check) -> np.ndarray:
+    if array is None:
+        raise _lost(path, name)
+    check_is_traced(path, name, array)
+    check((*(array.shape or ()), *array.dtype.shape), array.dtype.base)
+    return np.asarray(array[...])
 
 
-def _read_npy(path: Path, archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def _lost(path: Path, name: str) -> UserError:
+    return UserError(f"{path}: {name} links to an array or a file that is not there. Restore it, or mend the link.")
+
+
+def _read_npy(path: Path, archive: zipfile.ZipFile, name: str, check: Check) -> np.ndarray:
     with archive.open(name) as member:
-        first_version = npy.read_magic(member) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(member)
-        check_size(path, shape or (1,))
+        header = io.BytesIO(member.read(_LONGEST_HEADER))  # NumPy would read as much as it declares
+        first_version = npy.read_magic(header) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(header)
         if dtype.hasobject:
             raise UserError(
                 f"{path}: {name} holds pickled objects, and loading them could run code. "
                 "Save it as numbers, or as text with .astype(str)."
             )
+        check(shape, dtype)
         member.seek(0)
         return npy.read_array(member, allow_pickle=False)
 
 
+def _check_features(source: str, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if len(shape) < 2 or not all(shape) or dtype.kind not in "biuf":
+        raise UserError(f"{source}: {name} must hold numbers shaped (rows, ...), not {dtype} {shape}.")
+    check_size(source, shape)
+
+
+def _check_labels(source: str, name: str, count: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if shape not in ((count,), (count, 1)):
+        raise UserError(
+            f"{source}: {name} must hold one label for each of the {count} rows, but its shape is {shape}. "
+            "One-hot labels need .argmax(1)."
+        )
+    if count * dtype.itemsize > _MOST_LABEL_BYTES:
+        raise UserError(
+            f"{source}: the labels in {name} take {dtype.itemsize:,} bytes each, and the limit for all of them is "
+            f"{_MOST_LABEL_BYTES:,}. Save them as numbers or as short text."
+        )
+
+
 def array_rows(source: str, x: np.ndarray, y: np.ndarray, x_name: str = "x", y_name: str = "y") -> Rows:
-    if x.ndim < 2 or not x.size or x.dtype.kind not in "biuf":
-        raise UserError(f"{source}: {x_name} must hold numbers shaped (rows, ...), not {x.dtype} {x.shape}.")
-    check_size(source, x.shape)
+    _check_features(source, x_name, x.shape, x.dtype)
     places = np.array([f"row {row}" for row in range(len(x))], object)
     return Rows(source, x, labels_of(source, y, len(x), y_name), places)
 
 
 def labels_of(source: str, y: np.ndarray, count: int, name: str = "y") -> np.ndarray:
     """As text (count,), which is empty for None."""
-    if y.shape not in ((count,), (count, 1)):
-        raise UserError(
-            f"{source}: {name} must hold one label for each of the {count} rows, but its shape is {y.shape}. "
-            "One-hot labels need .argmax(1)."
-        )
+    _check_labels(source, name, count, y.shape, y.dtype)
     values = y.ravel().astype(str).tolist() if y.dtype.kind == "f" else y.ravel().tolist()
     texts = (each.decode() if isinstance(each, bytes) else "" if each is None else str(each) for each in values)
     return np.array(list(map(plain, texts)), object)

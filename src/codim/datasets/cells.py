@@ -23,7 +23,11 @@ NUMBER = {
     r"([eE][-+]?[0-9]+)?$"
     for mark, other in OTHER_MARK.items()
 }
-ANY_NUMBER = "|".join(NUMBER.values())
+CURRENCIES = "$€£¥₹₩₽₺₪₫₱฿"
+_CURRENCY, _DIGITS = f"[{_GAPS}]*[{CURRENCIES}][{_GAPS}]*", f"[.,]?[0-9][0-9.,{_GAPS}]*"
+_UNSIGNED = f"({_CURRENCY}{_DIGITS}|{_DIGITS}{_CURRENCY})"
+_AMOUNT = rf"^([-+−]?{_UNSIGNED}|\({_UNSIGNED}\)|{_CURRENCY}([-+−]{_DIGITS}|\({_DIGITS}\)))$"  # (…) is negative
+ANY_NUMBER = "|".join([*NUMBER.values(), _AMOUNT])
 TWO_WAY = r"^[-+−]?[1-9][0-9]{{0,2}}[{}][0-9]{{3}}$"  # 1,000 is one or a thousand
 _ANY_NUMBER, _NUMBER = re.compile(ANY_NUMBER), {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
 _FIRST_ROWS, _TEXT = 200, pa.string()
@@ -76,6 +80,21 @@ def numbers(cells: Column, mark: str) -> NDArray[np.float64]:
     valid = pc.if_else(pc.match_substring_regex(cells, NUMBER[mark]), cells, None)
     bare = pc.replace_substring_regex(valid, f"[{OTHER_MARK[mark]}{_GAPS}+]", "")
     return pc.cast(pc.replace_substring(pc.replace_substring(bare, ",", "."), "−", "-"), pa.float64()).to_numpy()
+
+
+def currencies_in(cells: Column) -> list[str]:
+    """The signs of the amounts of money among `cells`."""
+    cells = cells.filter(matching(cells, f"[{CURRENCIES}]"))
+    if not len(cells):  # the next pattern takes long to compile
+        return []
+    amounts = cells.filter(matching(trimmed(cells), _AMOUNT))
+    return [sign for sign in CURRENCIES if pc.any(pc.match_substring(amounts, sign)).as_py()]
+
+
+def without_currency(cells: Column) -> Column:
+    """`cells` with each amount of money as a number, so that ($1,200) is -1,200."""
+    bare = pc.replace_substring(pc.replace_substring_regex(trimmed(cells), rf"{_CURRENCY}|\)", ""), "(", "-")
+    return pc.if_else(pc.match_substring_regex(trimmed(cells), _AMOUNT), bare, cells)
 
 
 def decimal_mark(columns: list[Column]) -> str | None:

@@ -1,27 +1,22 @@
 """Read CSV and its relatives, compressed or not, so that every complaint can name its line."""
 
-import bz2
-import codecs
 import csv
-import gzip
-import io
-import lzma
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from codim.datasets.cells import OTHER_MARK, is_number, is_word, marks_in
+from codim.datasets.identifiers import is_id
 from codim.datasets.rows import check_size, listed, places_of
 from codim.datasets.table import HEAD_LINES, Grid, Table, find_header, naming_row, position
+from codim.datasets.text import text_opener
 from codim.errors import UserError
 
 _DELIMITERS = "\t;|,"  # the earlier wins a tie, since a comma may be a decimal mark
@@ -31,57 +26,25 @@ _READ_CHARACTERS = 2**22  # between two checks of the size
 _CHARACTERS_A_COLUMN = 2**13  # Arrow's cost for each column of a block is spread over so many
 
 
-def _only_member(path: Path) -> Any:
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if len(names) != 1:
-            raise UserError(f"{path} is an archive of {len(names):,} files. Unpack it, and name a file or a folder.")
-        return archive.open(names[0])
-
-
-OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda path: pa.input_stream(path, "zstd"),
-    ".zip": _only_member,
-}
-
-
 def read_delimited(path: Path, label: str, encoding: str, decimal: str | None, as_text: Sequence[str]) -> Table:
     """The labels and the columns `as_text` keep their spelling. Others may be numbers already."""
-    opened = OPENERS.get(path.suffix.lower(), lambda path: path.open("rb"))
-    try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    except LookupError as error:
-        raise UserError(f"--encoding: {error}") from None
-    try:
-        with opened(path) as file:
-            start = file.read(4096)
-        if codec == "utf-8-sig" and b"\0" in start[:64] and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise UserError(
-                f"{path} is a binary file, in a format that codim does not read or under the wrong extension. "
-                "(If it is a table of text after all, name its --encoding, such as utf-16-le.)"
-            )
-        return _parse(str(path), lambda: io.TextIOWrapper(opened(path), codec), label, decimal, as_text)
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
-            "such as --encoding cp1252 or --encoding utf-16."
-        ) from None
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} cannot be read: {error}") from None
+    with text_opener(path, encoding) as opened:
+        return _parse(str(path), opened, label, decimal, as_text)
 
 
 def _parse(source: str, opened: Callable[[], TextIO], label: str, decimal: str | None, as_text: Sequence[str]) -> Table:
     """Arrow takes a regular file, numbers and all if it can. `csv` takes any other, and says what is wrong with it."""
     with opened() as file:
-        head = list(islice(file, HEAD_LINES))
-    long = [index for index, line in enumerate(head) if len(line) > _LONG_LINE]
-    head = head[: long[5]] if long[5:] else head  # five hold the header and some rows
+        head: list[str] = []
+        for line in islice(file, HEAD_LINES):
+            head.append(line)
+            if sum(len(each) > _LONG_LINE for each in head) == 5:  # they hold the header and some rows
+                break
     delimiter, ends, grid = _split_head(source, head, label)
     header = find_header(source, grid, label)
     names, above = header.names, [0, *ends][header.end]
+    if _has_row_names(names, grid[header.end :], head[above:], delimiter):
+        names = ["", *names]
     (target,), texts = places_of([label], names), places_of(as_text, names)
     texts.append(position(label, len(names)) if target is None else target)
     mark, numeric = _plain_columns(grid[header.end :], len(names), texts, delimiter, decimal)
@@ -102,6 +65,21 @@ def _parse(source: str, opened: Callable[[], TextIO], label: str, decimal: str |
                 return replace(table, columns=cells.columns, numbers=numbers, decimal=mark if kinds else None)
     with rows() as file:
         return _any_rows(table, file, delimiter, above, spaced)
+
+
+def _has_row_names(names: list[str], rows: Grid, lines: list[str], delimiter: str) -> bool:
+    """Whether each row starts with a name that the header has no cell for, as R's write.table has it.
+
+    A delimiter inside a value would lengthen the rows too, but not among tabs, nor if the writer uses quotes.
+    """
+    rows = [row for row in rows if any(row)]
+    firsts = [row[0] for row in rows]
+    if {len(row) for row in rows} != {len(names) + 1} or not names[0] or not any(row[-1].strip() for row in rows):
+        return False
+    if len(set(firsts)) < len(firsts) or not all(first.isdigit() or is_word(first) for first in firsts):
+        return False
+    counts = firsts == [str(number + 1) for number in range(len(firsts))] and not is_id(names[0], None)
+    return counts or delimiter == "\t" or all(line.startswith('"') for line in lines if line.strip())
 
 
 def _plain_columns(
@@ -142,7 +120,7 @@ def _regular_rows(
 
 def _any_rows(table: Table, file: TextIO, delimiter: str, above: int, spaced: bool) -> Table:
     source, width = table.source, len(table.names)
-    blocks, cells, lines, remarks, ragged, faults = [], [], [], [], {}, []
+    blocks, cells, lines, remarks, ragged, faults = [], [], [], [], list[int](), []
     for start, end, row in _records(source, file, delimiter, spaced):
         if end > start and any(_holds_rows(cell, delimiter, width) for cell in row):
             faults.append(f"{source}, line {above + start} opens a quote that swallows the lines below. Close it.")
@@ -150,7 +128,9 @@ def _any_rows(table: Table, file: TextIO, delimiter: str, above: int, spaced: bo
             cells.append(row[:width])
             lines.append(above + start)
         elif any(map(is_number, row)) and not row[0].startswith("# "):
-            ragged[above + start] = len(row)
+            if not ragged:
+                first_ragged = row
+            ragged.append(above + start)
         elif any(map(str.strip, row)):
             remarks.append(above + start)
         if len(cells) * width > _BLOCK_CELLS:
@@ -158,13 +138,27 @@ def _any_rows(table: Table, file: TextIO, delimiter: str, above: int, spaced: bo
             cells = []
         check_size(source, (len(lines) + len(ragged) + len(remarks), width - 1))
     if ragged:
-        (start, found), *others = ragged.items()
-        remedy = "Put quotes around a value that holds the delimiter" if found > width else "Complete or delete it"
-        also = f" Other such lines: {listed([number for number, _ in others])}." * bool(others)
-        faults.append(f"{source}, line {start} has {found} cells, but the table has {width} columns. {remedy}.{also}")
+        found = f"{source}, line {ragged[0]} has {len(first_ragged)} cells, but the table has {width} columns."
+        also = f" Other such lines: {listed(ragged[1:])}." if ragged[1:] else ""
+        faults.append(f"{found} {_remedy(first_ragged, width, delimiter, bool(lines))}.{also}")
     columns = pa.concat_tables([*blocks, _block(cells, width)]).columns
     notes = table.notes + [f"Lines of remarks skipped: {listed(remarks)}."] * bool(remarks)
     return replace(table, columns=columns, numbers=np.array(lines, int), notes=notes, faults=faults)
+
+
+def _remedy(row: list[str], width: int, delimiter: str, has_full_rows: bool) -> str:
+    """For a `row` that does not have `width` cells."""
+    if len(row) < width:
+        return "Complete or delete it"
+    if sum(bool(cell.strip()) for cell in row) == width:
+        name = "tabs" if delimiter == "\t" else f"delimiters {delimiter!r}"
+        return (
+            f"It has doubled {name}, which may mark an empty cell or only align the columns. If they align them, "
+            f"make each run a single one, as tr -s {delimiter!r} does"
+        )
+    if len(row) == width + 1 and not has_full_rows:
+        return "If the header lacks a column, such as the rows' names, add it. If a value holds the delimiter, quote it"
+    return "Put quotes around a value that holds the delimiter"
 
 
 def _split_head(source: str, head: list[str], label: str) -> tuple[str, list[int], Grid]:
@@ -199,6 +193,7 @@ def _records(source: str, lines: Iterable[str], delimiter: str, spaced: bool) ->
     reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced), 1
     try:
         for cells in reader:
+            check_size(source, (1, len(cells) - 1))
             yield start, reader.line_num, cells
             start = reader.line_num + 1
     except csv.Error as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from codim.errors import UserError
 
+ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
 _TRAINING, _TESTING = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 
@@ -17,9 +18,15 @@ class Images(NamedTuple):
     skipped: list[Path]
 
 
-def files_in(folder: Path) -> list[Path]:
-    """The files that a study of `folder` reads."""
-    return list(idx_files(folder).values()) or [file for part in image_files(folder).parts for file in part]
+def files_in(path: Path) -> list[Path]:
+    """The files that a study of `path` reads: those of a folder, or a file and those that it links to."""
+    if path.is_dir():
+        return list(idx_files(path).values()) or [file for part in image_files(path).parts for file in part]
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        from codim.datasets.links import linked_files
+
+        return linked_files(path)
+    return [path]
 
 
 def idx_files(folder: Path) -> dict[str, Path]:

@@ -6,22 +6,25 @@ from typing import Any
 import pandas as pd
 
 from codim.datasets import arrays, sheets
-from codim.datasets.delimited import OPENERS, read_delimited
+from codim.datasets.delimited import read_delimited
 from codim.datasets.features import Choices, rows_of
-from codim.datasets.folders import IMAGE_SUFFIXES, idx_files
+from codim.datasets.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, idx_files
 from codim.datasets.frames import read_frame, read_parquet
 from codim.datasets.images import read_images
+from codim.datasets.records import read_arff, read_json_lines
 from codim.datasets.rows import Rows
+from codim.datasets.text import OPENERS
 from codim.errors import UserError
 from codim.geometry.points import as_array
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _UNREAD = (
-    ".7z .arff .arrow .avro .db .docx .dta .feather .htm .html .joblib .json .jsonl .mat .nc .ndjson .npy .numbers "
+    ".7z .arrow .avro .db .docx .dta .feather .htm .html .joblib .json .mat .nc .npy .numbers "
     ".orc .pdf .pickle .pkl .pt .pth .rar .rda .rdata .rds .safetensors .sas7bdat .sav .sqlite .tar .tfrecord .tgz "
     ".xml .yaml .yml"
 )
-_READ = "It reads CSV (also compressed), Parquet, xlsx, .npz, HDF5, and folders of images or of IDX files."
+_READ = "It reads CSV, .jsonl, ARFF, Parquet, xlsx, .npz, HDF5, and folders of images or of IDX files."
+_TYPED_TEXT = {".arff": read_arff, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
 
 
 def read_rows(
@@ -47,24 +50,27 @@ def read_rows(
         raise UserError(f"there is no file {path}")
     if path.is_dir():
         return arrays.read_arrays(path, choices.label) if idx_files(path) else read_images(path, resize)
-    if (suffix := path.suffix.lower()) in arrays.SUFFIXES:
+    if (suffix := path.suffix.lower()) in ARRAY_SUFFIXES:
         return arrays.read_arrays(path, choices.label)
     if suffix in _PARQUET:
         table = read_parquet(path)
     elif suffix in sheets.SUFFIXES:
         table = sheets.read_workbook(path, label)
+    elif reader := _TYPED_TEXT.get(_text_suffix(path)):
+        table = reader(path, encoding)
     else:
-        _check_is_text(path)
         as_text = [*([choices.id] if choices.id else []), *(like.categories if like else ())]
         table = read_delimited(path, label, encoding, choices.decimal, as_text)
     return [rows_of(table, label, choices, like)]
 
 
-def _check_is_text(path: Path) -> None:
+def _text_suffix(path: Path) -> str:
+    """The suffix under that of any compression. One that is not of a table of text is refused."""
     name = Path(path.stem if path.suffix.lower() in OPENERS else path.name)
     if (suffix := name.suffix.lower()) in IMAGE_SUFFIXES or name.name.endswith("-ubyte"):
         raise UserError(f"{path} is a single image or IDX file. Name the folder that holds all the data.")
-    if suffix in (*arrays.SUFFIXES, *sheets.SUFFIXES, *_PARQUET, ".tar"):
+    if suffix in (*ARRAY_SUFFIXES, *sheets.SUFFIXES, *_PARQUET, ".tar"):
         raise UserError(f"{path} is a packed {suffix} file. Unpack it first.")
     if suffix in _UNREAD.split():
         raise UserError(f"{path}: codim does not read {suffix} files. {_READ}")
+    return suffix

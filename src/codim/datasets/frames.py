@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from codim.datasets.cells import Column
-from codim.datasets.rows import check_size
+from codim.datasets.rows import MOST_BYTES, MOST_VALUES, check_size, too_large
 from codim.datasets.table import Table
 from codim.errors import UserError
 
@@ -18,6 +18,11 @@ def read_parquet(path: Path) -> Table:
     try:
         with parquet.ParquetFile(path) as file:
             check_size(path, (file.metadata.num_rows, file.metadata.num_columns - 1))
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+            values = sum(group.column(place).num_values for group in groups for place in range(group.num_columns))
+            size = sum(group.total_byte_size for group in groups)
+            if values > MOST_VALUES + file.metadata.num_rows or size > MOST_BYTES:  # in lists, or in long text
+                raise too_large(path, f"{values:,} values in {size / 1e9:.1f} GB", "leave its largest columns out")
             table = file.read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from codim.datasets.folders import image_files
 from codim.datasets.rows import Rows, check_size, listed, plain, refuse
@@ -22,10 +23,15 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
     files = [file for part in parts for file in part]
     sizes: dict[tuple[int, int], list[str]] = {}
     pixels, modes, broken, channels, seen = [], {}, [], 1, Counter[str]()
+    cut: list[str] = []
     for file in files:
         try:
-            with Image.open(file) as image:  # reads only the header
-                modes[file], channels = image.mode, channels if image.mode in _GREY | _DEEP | _UNSCALED else 3
+            # This reads only the header. Given a path, Pillow scrambles a TIFF that has an orientation.
+            with file.open("rb") as stream, Image.open(stream) as image:
+                if _loses_bits(image):
+                    cut.append(names[file])
+                modes[file] = "I;16" if (image.format, image.mode) == ("PPM", "I") else image.mode
+                channels = channels if image.mode in _GREY | _DEEP | _UNSCALED else 3
                 check_size(folder, (len(files), channels, *(resize or image.size)), _REMEDY)
                 sizes.setdefault(image.size[::-1], []).append(names[file])
                 seen.update(transparent=image.has_transparency_data, animated=getattr(image, "is_animated", 0))
@@ -36,6 +42,11 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
         except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
             broken.append(names[file])
     faults = [f"{folder}: {listed(broken)} cannot be read as images. Replace or delete them."] * bool(broken)
+    if cut:
+        faults.append(
+            f"{folder}: {listed(cut)} have 16 bits in each of several channels, of which only 8 can be read. "
+            "Save them with 8 bits, or give their pixels as arrays in an .npz file."
+        )
     if len(sizes) > 1 and not resize:
         by_count = sorted(sizes.items(), key=lambda item: -len(item[1]))
         found = [f"{len(own):,} of {height} × {width} such as {own[0]}" for (height, width), own in by_count]
@@ -63,6 +74,17 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
         labels, places = np.array(list(map(plain, part.values())), object), np.array([names[f] for f in part], object)
         rows.append(Rows(str(folder), own_x, labels, places, full_scale=65535 if is_deep else 255, notes=noted))
     return rows
+
+
+def _loses_bits(image: Any) -> bool:
+    """Whether Pillow would cut it to 8 bits, as it does to all deeper images that are not plain grey."""
+    if image.mode in _DEEP | _UNSCALED:
+        return False
+    if image.format == "TIFF":
+        return bool(max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))) > 8)
+    if image.format == "PPM":
+        return isinstance(args := image.tile[0].args, tuple) and args[1] > 255  # the value of white
+    return image.format == "PNG" and any(";16" in tile.args for tile in image.tile)
 
 
 def _pixels(image: Image.Image, resize: tuple[int, int] | None) -> NDArray:

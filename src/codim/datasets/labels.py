@@ -34,17 +34,19 @@ def encode_labels(
     counts, trained = np.bincount(y), np.bincount(y[:training_rows], minlength=len(found))
     wrong: dict[str, list[int]] = defaultdict(list)
     spellings: dict[object, str] = {}
-    for number in np.argsort(-counts, kind="stable").tolist():
+    for number in np.lexsort((-counts, trained == 0)).tolist():  # the first spelling is the one to keep
         name = found[number]
-        other = spellings.setdefault(values.get(name, folded(name)), name)
-        if name not in names:
+        other = spellings.setdefault(values.get(name, folded(name).rstrip(".")), name)
+        how = "zeros" if values else "letter case or spacing" if folded(other) == folded(name) else "a full stop"
+        if other != name and not trained[number] and trained[found.index(other)]:
+            wrong[f"differs from the training rows' {other!r} only in {how}. Spell it as they do."].append(number)
+        elif name not in names:
             wrong["is not one of --classes."].append(number)
         elif not trained[number]:
             wrong["is in the test rows, but in no training row."].append(number)
         elif classes is None and folded(name) in MISSING and not (name == "-" and "+" in found):
             wrong[f"looks like a missing value. {_IF_MEANT}"].append(number)
         elif classes is None and other != name:
-            how = "zeros" if values else "letter case or spacing"
             wrong[f"differs from {other!r} only in {how}. {_IF_MEANT}"].append(number)
         elif classes is None and counts[number] == 1:
             wrong[f"is on no other row, like a typo, a total or a measurement. {_IF_MEANT}"].append(number)

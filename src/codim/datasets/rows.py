@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from codim.errors import UserError
 
 MOST_ROWS, MOST_FEATURES, MOST_VALUES = 200_000, 200_000, 200_000_000
+MOST_BYTES = 4 * 10**9  # of one file, unpacked
 _MOST_FAULTS = 20
 
 
@@ -40,10 +41,14 @@ class Rows:
 def check_size(source: object, shape: Sequence[int], remedy: str = "use a sample") -> None:
     rows, features = shape[0], math.prod(shape[1:])
     if rows > MOST_ROWS or features > MOST_FEATURES or rows * features > MOST_VALUES:
-        raise UserError(
-            f"{source} has at least {rows:,} rows of {features:,} features. A study's limits are "
-            f"{MOST_ROWS:,} rows, {MOST_FEATURES:,} features and {MOST_VALUES:,} values: {remedy}."
-        )
+        raise too_large(source, f"at least {rows:,} rows of {features:,} features", remedy)
+
+
+def too_large(source: object, found: str, remedy: str = "use a sample") -> UserError:
+    return UserError(
+        f"{source} has {found}. A study's limits are {MOST_ROWS:,} rows, {MOST_FEATURES:,} features, "
+        f"{MOST_VALUES:,} values and {MOST_BYTES / 1e9:g} GB: {remedy}."
+    )
 
 
 def refuse(faults: list[str]) -> None:

@@ -16,7 +16,7 @@ from codim.datasets.rows import folded, plain
 from codim.datasets.table import Table
 
 _FEW = 10  # different values
-_ADORNED = r"^[^\pL\p{Nd}]{0,3}\p{Nd}+([.,' ]\p{Nd}{3})*([.,]\p{Nd}+)?\P{Nd}{0,12}$"  # $1,200 or 12 kg
+_ADORNED = r"^[^\pL\p{Nd}]{0,3}\p{Nd}+([.,' ]\p{Nd}{3})*([.,]\p{Nd}+)?\P{Nd}{0,12}$"  # 5% or 12 kg
 
 
 class Values:
@@ -29,6 +29,10 @@ class Values:
         texts = {place: table.columns[place] for place in places if cells.is_text(table.columns[place])}
         self.plain = {place: cells.plain_numbers(column) for place, column in texts.items()}
         self.coded = {place: cells.encoded(column) for place, column in texts.items() if self.plain[place] is None}
+        self.currencies = {place: cells.currencies_in(written) for place, (_, written) in self.coded.items()}
+        self.amounts = {place for place, signs in self.currencies.items() if len(signs) == 1}
+        texts |= {place: cells.without_currency(texts[place]) for place in self.amounts}
+        self.texts = texts
         self.mark = decimal or table.decimal or self._decimal_mark(texts)
         if self.mark == ",":
             self.plain = {place: cells.plain_numbers(column, ",") for place, column in texts.items()}
@@ -44,10 +48,12 @@ class Values:
                 return cells.plain_numbers(column.cast(pa.string()))
             is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
             return column.cast(pa.float64(), safe=False).to_numpy() if is_numeric else None
+        if strays == "accept" and place in self.amounts:
+            return None
         if (values := self.plain[place]) is not None:
             return values
         codes, written = self.coded.get(place) or cells.encoded(column)
-        written = cells.trimmed(written)
+        written = cells.trimmed(cells.without_currency(written) if place in self.amounts else written)
         missing, values = cells.among(written, cells.MISSING), cells.numbers(written, self.mark)
         stray = np.isnan(values) & ~missing
         if stray.any() and strays != "refuse":
@@ -60,8 +66,11 @@ class Values:
         """A column's `numbers`, once its stray cells and doubtful separators are among the faults."""
         if self.plain.get(place, numbers) is not None:
             return numbers
-        name, column = self.names[place], cells.trimmed(self.table.columns[place])
+        name, column = self.names[place], cells.trimmed(self.texts[place])
         other = cells.OTHER_MARK[self.mark]
+        if (signs := self.currencies.get(place, []))[1:]:
+            self.faults.append(f"{self.table.source}, column {name!r} mixes {' and '.join(signs)}. Use one currency.")
+            return np.where(np.isinf(numbers), 0, numbers)
         if len(strays := np.flatnonzero(np.isinf(numbers))):
             cell = column[strays[0]].as_py()
             more = f", nor are {len(strays) - 1:,} more of its cells" * (len(strays) > 1)
@@ -77,7 +86,11 @@ class Values:
         if grouped.any() and not self.is_told:
             # Among values such as 0.5, a lone 1,250 is more likely a slip than a thousand.
             has_fractions = cells.matching(column, f"[{self.mark}]").any()
-            if has_fractions and (grouped == cells.matching(column, cells.TWO_WAY.format(other))).all():
+            if (
+                has_fractions
+                and not self._is_english(place)
+                and (grouped == cells.matching(column, cells.TWO_WAY.format(other))).all()
+            ):
                 self._ask_for_mark(place, int(grouped.argmax()))
             self.notes.append(f"In {name!r}, {other!r} parts thousands.")
         return numbers
@@ -110,10 +123,14 @@ class Values:
             return mark
         for place, column in texts.items():
             doubtful = cells.matching(column := cells.trimmed(column), cells.TWO_WAY.format(doubted))
-            if doubtful.any() and cells.matching(column, cells.ANY_NUMBER).mean() > 0.5:
+            if doubtful.any() and not self._is_english(place) and cells.matching(column, cells.ANY_NUMBER).mean() > 0.5:
                 self._ask_for_mark(place, row := int(doubtful.argmax()))
                 return "," if "," in column[row].as_py() else "."
         return "."
+
+    def _is_english(self, place: int) -> bool:
+        """Whether it has amounts written as $1,250 or £1,250, in which the comma can only part thousands."""
+        return place in self.amounts and bool(cells.matching(self.coded[place][1], "[$£][-(]?[0-9]+,[0-9]{3}").any())
 
     def _ask_for_mark(self, place: int, row: int) -> None:
         self.faults.append(
