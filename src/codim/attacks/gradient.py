@@ -23,6 +23,9 @@ from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Network, as_network
 from codim.models.logits import as_tensor, batch_size, largest_of
 from codim.models.reader import Reader
+from codim.progress import Progress
+
+_BATCHES_A_REPORT = 4
 
 
 def fgsm[Points](
@@ -136,7 +139,12 @@ def _attacked(
     if is_too_coarse(largest_of(points), default_step(eps, steps) if step_size is None else step_size):
         points = as_tensor(x).to(points.device, torch.float64)
     labels, threat = network.labels_of(points, y), Threat.around(x, norm, bounds, fixed)
-    found = _perturbed(network, points, labels, [eps], threat, steps, step_size, seed, "codim")
+    rng, size = None if seed is None else np.random.default_rng(seed), _BATCHES_A_REPORT * batch_size(points)
+    progress, parts = Progress("points attacked", len(points)), []
+    for part, own in zip(points.split(size), labels.split(size), strict=True):
+        parts.append(_perturbed(network, part, own, [eps], threat, steps, step_size, rng, "codim"))
+        progress.advance(len(part))
+    found = _joined(parts, 1)
     moved = found.points[0]
     if eps and np.count_nonzero(found.stalled.numpy(force=True)):
         _say_stalled(network, moved[found.stalled[0]], labels[found.stalled[0]], len(points))
@@ -170,7 +178,7 @@ def _perturbed(
     threat: Threat,
     steps: int,
     step_size: float | None,
-    seed: int | None,
+    seed: int | np.random.Generator | None,
     backend: Backend,
 ) -> Perturbed:
     if not len(x):

@@ -157,7 +157,7 @@ def file_source(path: Path) -> Source:
     path = path.expanduser().absolute()
     if not (path.is_file() or path.is_dir()):
         raise UserError(f"there is no file {path}")
-    files = files_in(path) if path.is_dir() else [path]
+    files = files_in(path)
     if large := [file for file in files if file.stat().st_size > LARGEST_FILE_BYTES]:
         raise UserError(f"{large[0]} is larger than a study's limit of {LARGEST_FILE_BYTES / 1e9:g} GB")
     # An image's folder is its label, and its name is its row's.
