@@ -62,7 +62,7 @@ class Given(Section):
 
 class Study(Section):
     data: Path
-    """A table (CSV, Parquet, xlsx, ARFF or JSON lines), arrays (.npz or HDF5), or a folder of images or of IDX files."""
+    """A table (CSV, Parquet, xlsx, ARFF, JSON lines), arrays (.npz, HDF5), or a folder of images or of IDX files."""
     label: Text | None = None
     """The column or array that holds the labels, by name or by position."""
     test: Path | None = None
