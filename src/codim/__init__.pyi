@@ -5,8 +5,8 @@ from .attacks.manifold import manifold_attack as manifold_attack
 from .attacks.neighbor import neighbor_attack as neighbor_attack
 from .attacks.projection import projection_attack as projection_attack
 from .attacks.worst_case import worst_case as worst_case
+from .certify.brackets import exact_radius as exact_radius
 from .certify.brackets import radius_bracket as radius_bracket
-from .certify.exact import exact_radius as exact_radius
 from .datasets.intake import read_data as read_data
 from .datasets.mnist import read_mnist as read_mnist
 from .geometry.decision_axis import cover_radius as cover_radius

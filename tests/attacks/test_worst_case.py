@@ -22,11 +22,9 @@ from torch import nn
 
 import codim
 from codim.attacks import gradient_free, gradient_free_moves, queries, stages, suite
-from codim.certify.brackets import attacked
+from codim.certify import brackets
 from codim.certify.radius import Radius
 from codim.errors import UserError
-from codim.geometry.threat import Threat
-from codim.models.choice import as_classifier
 
 NORMS = pytest.mark.parametrize("norm", [2, math.inf])
 
@@ -305,12 +303,13 @@ def test_edge_cases_and_the_seed():
             codim.worst_case(model, x, y, **wrong)
 
 
-def test_only_open_rows_are_attacked():
+def test_only_open_rows_are_attacked(monkeypatch):
     model, x, y = linear(rows=3)
     ends = np.array([[0, 9, 0], [np.inf, 9, np.inf]])
     found = Radius(*ends, np.full(x.shape, np.nan), np.array(["open", "ambiguous", "failed"]))
-    found = attacked(found, as_classifier(model), x, y, Threat(2))
     radius = codim.exact_radius(model.layer(), x, y).radius
+    monkeypatch.setattr(brackets, "_solve_exactly", lambda *_: found)
+    found = codim.radius_bracket(model, x, y)
     assert found.upper == pytest.approx([radius[0], 9, radius[2]], rel=0.01)
     assert found.status.tolist() == ["open", "ambiguous", "open"]
 

@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 from codim.certify import cells, polyhedra
-from codim.certify.exact import exact_radius
+from codim.certify.brackets import exact_radius
 from codim.datasets.mnist import read_mnist
 from codim.geometry.manifolds import Circles, Planes
 from codim.models.nearest_neighbor import NearestNeighbor

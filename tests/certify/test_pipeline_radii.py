@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 import codim
-from codim.certify.exact import solved
+from codim.certify.brackets import bracket
 from codim.datasets.columns import Columns
 from codim.errors import UserError
 from codim.geometry.threat import Threat
@@ -86,7 +86,9 @@ def test_trees_stay_exact_with_fixed_categories_in_a_table_and_in_standardized_u
     numbers = (rows[NUMBERS].to_numpy() - offset) / scale
     towns, floor = rows["town"].to_numpy()[:, None] == sorted(TOWNS), (rows["floor"].to_numpy(float) - 2.07) / 0.81
     points = np.column_stack([numbers[:, 0], towns, numbers[:, 1], floor]).astype(np.float32)
-    found = solved(Estimator(model, columns), points, labels, Threat.around(points, 2, fixed=[1, 2, 3, 4]))
+    found, _ = bracket(
+        Estimator(model, columns), points, labels, Threat.around(points, 2, fixed=[1, 2, 3, 4]), "solver"
+    )
     assert found.radius == pytest.approx(list(enumerated(scale)), abs=4e-6)
 
 
@@ -191,7 +193,8 @@ class Contrary(linear_model.LogisticRegression):
 )
 def test_what_cannot_be_read_exactly_is_opaque(model, reason):
     x, y = blobs(2)[0], np.arange(90) % 2
-    assert solved(Estimator(model.fit(x, y)), x, model.predict(x), Threat(2)) is None
+    with pytest.raises(TypeError, match="cannot prove"):
+        codim.exact_radius(model.fit(x, y), x, model.predict(x))
     with pytest.raises(TypeError, match=reason):
         codim.exact_radius(model, x, model.predict(x))
 

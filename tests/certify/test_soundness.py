@@ -21,7 +21,11 @@ from sklearn.svm import SVC
 from torch import nn
 
 import codim
-from codim.certify.networks import MATERIAL
+from codim.certify.brackets import bracket
+from codim.certify.radius import MATERIAL
+from codim.datasets.columns import Columns
+from codim.geometry.threat import Threat
+from codim.models.suited import suited
 
 WIDTH = 3
 
@@ -202,3 +206,23 @@ def test_logits_that_grow_together_tie_far_away():
     assert own_labels(model, np.array([[1e8]])) == 0
     assert 1e3 < codim.exact_radius(model, [[0.0]], [1]).lower < 1e7
     assert codim.exact_radius(model, [[0.0]], [1], bounds=(-9, 9)).status == "unreachable"
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "standardized"),
+    [
+        *((name, float, False) for name in ("forest", "lightgbm", "neighbours", "logistic", "double")),
+        ("logistic", np.float32, True),
+    ],
+)
+def test_a_studys_proof_is_about_the_users_rows_and_not_their_float32_copies(name, dtype, standardized):
+    torch.manual_seed(0)
+    noise = np.random.default_rng(0).normal(size=(130, WIDTH))
+    rows = (np.array([40.75, -73.98, 0]) + 0.02 * noise).astype(dtype)
+    model, x = ZOO[name](rows[30:], noise[30:].argmax(1)), rows[:30]
+    columns = Columns(offset=rows.mean(0).tolist()) if standardized else Columns()
+    ready, y = suited(model, points := columns.measured(x), ["0", "1", "2"], columns), own_labels(model, x)
+    found, _ = bracket(ready.classifier, points, y, Threat(2), "solver")
+    own = codim.exact_radius(model, x, y)
+    assert (found.lower <= np.minimum(own.upper, nearest_errors(model, x, y, own, 2)) * (1 + MATERIAL)).all()
+    assert np.median(found.lower / own.upper) > 0.9

@@ -14,10 +14,9 @@ from codim.comparisons.plot import comparison_panels
 from codim.comparisons.table import with_intervals
 from codim.datasets.dataset import Dataset
 from codim.errors import UserError
-from codim.jobs.network_radii import exact_network
+from codim.jobs.radii import robust_accuracy
 from codim.jobs.sweep import gradient_sweep
 from codim.jobs.trial import Trial
-from codim.jobs.worst_case import worst_case_curve
 from codim.papers.geometry.checks.claims import CLAIMS
 
 
@@ -65,7 +64,9 @@ def test_the_worst_case_lies_just_above_the_exact_curve():
     model = codim.dense_network(6, hidden_units=20)
     codim.train(model, data.x_train, data.y_train, codim.Recipe(epochs=30))
     trial, budgets = Trial(data, model, sample=60), [0, 0.4, 0.7, 1]
-    exact, attacked = (curve(trial, norm="2", budgets=budgets).table for curve in (exact_network, worst_case_curve))
+    exact, attacked = (
+        robust_accuracy(trial, norm="2", budgets=budgets, kind=kind).table for kind in ("exact", "worst_case")
+    )
     assert (attacked["accuracy"] - exact["accuracy"]).between(0, 0.04).all()
     assert exact["accuracy"].iloc[-1] < 0.6 and set(attacked["kind"]) == {"worst_case"}
 
@@ -78,15 +79,17 @@ def test_attacks_and_curves_leave_a_datasets_fixed_features_alone(attack):
     trial, budgets = Trial(Dataset(x, y, x, y, fixed=np.array([False, True])), model), [0.8, 1.2]
     points = gradient_sweep(trial, attack=attack, norm="2", budgets=budgets, steps=30)["points"]
     np.testing.assert_allclose(points[:, 0], [[0.8, 0], [1.2, 0]], rtol=1e-5)
-    for curve in (exact_network, worst_case_curve):
-        assert curve(trial, norm="2", budgets=budgets).table["accuracy"].tolist() == [1, 0]
+    for kind in ("exact", "worst_case"):
+        assert robust_accuracy(trial, kind=kind, norm="2", budgets=budgets).table["accuracy"].tolist() == [1, 0]
 
 
 def test_a_collapsed_network_whose_scores_overflow_counts_as_diverged():
     data, model = sampled(codim.Circles, 5, 0), codim.dense_network(2, 2)
     for parameter in model.parameters():
         torch.nn.init.constant_(parameter, 1e30)
-    measured = worst_case_curve(Trial(data, model, facts={"status": "collapsed"}), norm="2", budgets=[0, 1])
+    measured = robust_accuracy(
+        Trial(data, model, facts={"status": "collapsed"}), kind="worst_case", norm="2", budgets=[0, 1]
+    )
     assert measured.table.to_dict("list") == {"status": ["diverged"]}
 
 

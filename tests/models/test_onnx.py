@@ -145,14 +145,16 @@ def test_an_embedding_is_not_taken_for_the_scores(tmp_path):
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 3, 2, 1], [2, 1, 0, 3]], ids=["in place", "last", "first"])
-def test_the_labels_show_where_a_network_takes_the_categories(order, tmp_path):
+def test_a_network_must_say_where_it_takes_the_categories(order, tmp_path):
     columns = Columns(["size", "kind", "age"], {"kind": ["b", "a"]})
     x = np.random.default_rng(1).normal(size=(300, 4)).astype(np.float32)
     x[:, 1], x[:, 2] = x[:, 1] > 0, x[:, 1] <= 0
     weight = np.array([[0, 1], [0, -2], [0, 1.5], [0, -0.5]], np.float32)
     y, layer = (x[:, order] @ weight).argmax(1), nn.Linear(4, 2, bias=False)
     layer.load_state_dict({"weight": torch.tensor(weight.T)})
-    for model in (layer, OnnxModel(saved(linear(weight), tmp_path))):
-        ready = suited(model, x, ["0", "1"], columns, y=y)
-        np.testing.assert_array_equal(ready.classifier.predict(x), y)
-        assert ", ".join(map(columns.feature_name, order)) in " ".join(ready.notes)
+    path = saved(linear(weight), tmp_path)
+    for model in (layer, OnnxModel(path), codim.from_onnx(path), lambda rows: np.asarray(rows, float) @ weight):
+        with pytest.raises(UserError, match="`feature_names_in_`"):
+            suited(model, x, ["0", "1"], columns)
+        model.feature_names_in_ = np.array(["size", "kind_b", "kind=a", "age"])[order].tolist()
+        np.testing.assert_array_equal(suited(model, x, ["0", "1"], columns).classifier.predict(x), y)

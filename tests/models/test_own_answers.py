@@ -282,7 +282,29 @@ def test_witnesses_hold_alone_and_together(gradients):
 
 def test_labels_that_need_company_or_luck_are_refused():
     x, rng = X[np.abs(X[:, 0]) > 0.5][:12], np.random.default_rng(0)
-    with pytest.raises(UserError, match="other rows in its batch"):
+    with pytest.raises(UserError, match="with the batch"):
         codim.worst_case(lambda rows: (rows[:, 0] > 0) * (len(rows) > 1), x, x[:, 0] > 0, effort=0.1)
     with pytest.raises(UserError, match="from call to call"):
         codim.worst_case(lambda rows: rows[:, 0] > 0.02 * rng.normal(size=len(rows)), x, x[:, 0] > 0, effort=0.1)
+
+
+def test_an_onnx_label_is_never_passed_over(tmp_path):
+    as_whole = node("Cast", "place", "class_labels", to=TensorProto.INT64)
+    model = codim.from_onnx(with_label(tmp_path, *THRESHOLD, as_whole, names=["class_labels"]))
+    np.testing.assert_array_equal(codim.predict(model, X), X[:, 0] > -0.5)
+    chosen = node("Where", "place least chance", "answer")
+    with pytest.raises(UserError, match="'answer' beside its scores"):
+        codim.from_onnx(with_label(tmp_path, *THRESHOLD, chosen, kind=TensorProto.FLOAT))
+
+
+@pytest.mark.parametrize(
+    "pack", [lambda z, label: (label.long(), z), lambda z, label: {"logits": z, "label": label * 1.0}]
+)
+def test_a_forward_that_returns_labels_too_must_say_that_they_follow_its_scores(pack):
+    class Both(nn.Module):
+        def forward(self, x):
+            return pack(x + 0, x[:, 1] > 1)
+
+    with pytest.raises(UserError, match="labels beside its scores"):
+        codim.predict(Both(), X)
+    np.testing.assert_array_equal(codim.predict(codim.Returning(Both(), "logits"), X), X.argmax(1))

@@ -50,17 +50,21 @@ def test_a_function_gets_its_channels_last():
 
 @pytest.mark.parametrize("fitted_on", [FIRST, LAST], ids=["first", "last"])
 @pytest.mark.parametrize("given", [FIRST, LAST], ids=["first", "last"])
-def test_the_labels_show_the_order_of_a_flat_models_features(fitted_on, given):
+def test_a_model_of_flat_images_must_say_where_it_takes_the_channels(fitted_on, given):
     estimator, layer = LogisticRegression().fit(fitted_on.reshape(60, -1), Y), nn.Linear(90, 3)
     layer.load_state_dict({"weight": torch.tensor(estimator.coef_), "bias": torch.tensor(estimator.intercept_)})
     for model in (estimator, layer):
-        ready = suited(model, given, CLASSES, y=Y)
+        with pytest.raises(UserError, match="`channels_`"):
+            suited(model, given, CLASSES)
+        model.channels_ = "first" if fitted_on is FIRST else "last"
+        ready = suited(model, given, CLASSES)
         np.testing.assert_array_equal(ready.classifier.predict(given), Y)
         assert "flat" in ready.notes[0] and ("channels" in ready.notes[0]) == (given is not fitted_on)
 
 
 def test_an_estimator_of_flat_images_keeps_its_closed_form():
     estimator = LogisticRegression().fit(2 * LAST.reshape(60, -1), np.where(Y, "b", "a"))
+    estimator.channels_ = "last"
     ready = suited(estimator, LAST, ["a", "b"], Columns(scale=2.0))
     margins = np.abs(estimator.decision_function(2 * LAST.reshape(60, -1)))
     found = codim.exact_radius(ready.classifier, LAST, ready.targets[Y.clip(0, 1)])
@@ -87,7 +91,7 @@ def test_a_network_that_names_its_columns_gets_them():
     torch.testing.assert_close(ready.classifier.scores(X), scores_of(model, X[:, [2, 0, 3]]))
 
 
-def test_a_pipeline_gets_the_users_columns_and_a_network_is_told_of():
+def test_a_pipeline_gets_the_users_columns_and_a_network_is_asked_for_its_own():
     columns = Columns(["size", "kind"], {"kind": ["a", "b"]}, scale=[10, 1, 1], offset=[5, 0, 0])
     x = np.column_stack([X[:, 0], X[:, 1] > 0, X[:, 1] <= 0]).astype(np.float32)
     frame = pd.DataFrame({"kind": np.where(x[:, 1], "a", "b"), "size": 10 * x[:, 0] + 5})
@@ -97,7 +101,8 @@ def test_a_pipeline_gets_the_users_columns_and_a_network_is_told_of():
     ready = suited(pipeline, x, ["Yes", "No"], columns)
     np.testing.assert_array_equal(ready.classifier.predict(x), pipeline.predict(frame))
     assert (list(ready.targets), ready.notes, ready.module) == (["yes", "no"], [], None)
-    assert "size, kind=a, kind=b" in suited(nn.Linear(3, 2), x, ["0", "1"], columns).notes[0]
+    with pytest.raises(UserError, match=r"`feature_names_in_`.*'size', 'kind=a', 'kind=b'"):
+        suited(nn.Linear(3, 2), x, ["0", "1"], columns)
 
 
 @pytest.mark.parametrize("rule", [lambda table: table["b"] > 0, lambda array: array[:, 1] > 0])

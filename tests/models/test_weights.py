@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch import nn
 
 from codim.errors import UserError
@@ -66,22 +64,10 @@ def test_safetensors_with_tied_weights(tmp_path):
     assert_same(fresh, trained)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(st.integers(2, 3), st.integers(2, 3), st.booleans()), min_size=2, max_size=4), st.randoms())
-def test_renamed_and_shuffled_layers_are_never_swapped(tmp_path_factory, sizes, random):
-    def build():
-        return [nn.BatchNorm1d(inputs) if norm else nn.Linear(inputs, outputs) for inputs, outputs, norm in sizes]
-
-    trained = nn.Sequential(OrderedDict(zip("wxyz", build(), strict=False)))
-    for weight in trained.parameters():
-        nn.init.normal_(weight)
-    items, kinds = list(trained.state_dict().items()), list(map(repr, trained))
-    content, folder = dict(random.sample(items, len(items))), tmp_path_factory.getbasetemp()
-    if len(set(kinds)) == len(kinds):
-        assert_same(loaded(content, nn.Sequential(*build()), folder), trained)
-    else:
-        with pytest.raises(UserError, match="only by name"):
-            loaded(content, nn.Sequential(*build()), folder)
+def test_layers_with_other_names_are_not_paired_by_their_shapes(tmp_path):
+    trained = nn.Sequential(OrderedDict(first=nn.Linear(2, 3), last=nn.Linear(3, 4)))
+    with pytest.raises(UserError, match="only by name"):
+        loaded(trained.state_dict(), nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4)), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,11 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import codim
+from codim.attacks.worst_case import Attacks
 from codim.errors import UserError
-from codim.studies import notebook, robustness
+from codim.models.classifier import Network
+from codim.models.structure import Structure
+from codim.studies import notebook
 
 
 @pytest.fixture(autouse=True)
@@ -241,12 +244,13 @@ def test_rows_keep_their_index_and_unmoved_values_and_a_name_takes_other_options
 def test_a_gate_gets_attacks_of_its_own(monkeypatch, budgets):
     """Here the attacks find nothing beyond the budgets that they are sent to."""
 
-    def only_where_sent(model, x, y, budgets, **options):
-        found = codim.worst_case(model, x, y, budgets, **options)
-        return found._replace(distance=np.where(found.distance <= max(budgets or [0]), found.distance, np.inf))
+    def only_where_sent(attacks, *arguments):
+        found = attack(attacks, *arguments)
+        return found._replace(distance=np.where(found.distance <= max(attacks.budgets or [0]), found.distance, np.inf))
 
-    monkeypatch.setattr(robustness, "worst_case", only_where_sent)
-    monkeypatch.setattr(robustness, "solved", lambda *_: None)
+    attack = Attacks.on
+    monkeypatch.setattr(Attacks, "on", only_where_sent)
+    monkeypatch.setattr(Network, "structure", lambda self, x, **_: Structure("opaque"))
     monkeypatch.setattr(notebook, "_last_study", {})
     options = {"budgets": budgets, "fail_under": {0.7: 0.9}, "effort": 0.1}
     result = codim.study(codim.Planes(1).sample(30), model=threshold(0.5), **options)

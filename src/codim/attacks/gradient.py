@@ -22,7 +22,6 @@ from codim.geometry.norms import NormLike
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Network, as_network
 from codim.models.logits import as_tensor, batch_size, largest_of
-from codim.models.reader import Reader
 from codim.progress import Progress
 
 _BATCHES_A_REPORT = 4
@@ -156,9 +155,7 @@ def _say_stalled(network: Network, points: Tensor, y: Tensor, total: int) -> Non
     scores = network.scores(points)
     if not (right := scores.argmax(1) == y.cpu()).any():
         return
-    with network.evaluating():
-        reader = network.reader(points)
-    if isinstance(reader, Reader) and reader.hides_gradient(scores[right]):
+    if network.hides_gradient(points, scores[right]):
         raise UserError(
             "the model returns probabilities that underflow, which hides its gradient: "
             "remove its final softmax or sigmoid, so that it returns logits, or use codim.worst_case"

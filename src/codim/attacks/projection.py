@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from codim.attacks.balls import Ball
-from codim.attacks.own_labels import are_wrong, own_labels
 from codim.engines.stack import labeller
 from codim.geometry.norms import NormLike
 from codim.geometry.threat import Bounds
 from codim.models.choice import Problem
-from codim.models.classifier import Network
+from codim.models.classifier import are_wrong
 from codim.models.logits import as_tensor, batch_size
 from codim.progress import Progress
 
@@ -60,7 +59,7 @@ def projection_attack(
         raise ValueError(f"eps must be at least 0, not {eps}")
     problem = Problem.of(classifier, x, norm, bounds, fixed)
     classifier, threat, x = problem.classifier, problem.threat, problem.x
-    labels, x = own_labels(classifier, x, y, probe=False), classifier.points(x)  # every query is counted
+    labels, x = classifier.own_labels(x, y, probe=False), classifier.points(x)  # every query is counted
     others = as_tensor(problem.rows(candidates)).to(x)
     if others.shape[1:] != x.shape[1:]:
         raise ValueError(f"candidates have the shape {tuple(others.shape[1:])}, but points {tuple(x.shape[1:])}")
@@ -71,7 +70,7 @@ def projection_attack(
     def ask(rows: NDArray, batch: Tensor) -> None:
         """`batch` holds equally many queries for each of the `rows`, one row after another."""
         wrong = are_wrong(oracle(batch).reshape(len(rows), -1), labels[rows, None])
-        if isinstance(classifier, Network) and wrong.any():  # the model itself confirms what its fast path found
+        if classifier.has_gradients and wrong.any():  # the model itself confirms what its fast path found
             hits = np.flatnonzero(wrong)
             wrong.flat[hits] = classifier.predict(batch[hits]) != labels[rows[hits // wrong.shape[1]]]
         queries[rows] += wrong.shape[1]

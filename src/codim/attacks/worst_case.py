@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.attacks.gradient_free import without_gradients
-from codim.attacks.own_labels import are_wrong, own_labels
 from codim.attacks.queries import MOST_POINTS
 from codim.attacks.searches import HAIR
 from codim.attacks.suite import Suite
@@ -18,8 +17,7 @@ from codim.geometry.norms import NormLike
 from codim.geometry.points import as_array, as_points
 from codim.geometry.threat import Bounds, Threat
 from codim.models.choice import Problem
-from codim.models.classifier import Classifier, Network, as_network
-from codim.models.estimators import Estimator
+from codim.models.classifier import Classifier, are_wrong, as_network
 
 _MOST_VALUES, _MOST_OTHERS = 2**23, 2000  # in a block of points, and rows to head for
 _MOST_SCORES = 2**20  # in a block of points, which has one for each class
@@ -97,7 +95,7 @@ class Attacks:
 
     def on(self, x: NDArray, y: Any, others: NDArray | None, known: Sequence[NDArray] = ()) -> WorstCase:
         """`known` holds earlier errors, each shaped like `x`, with NaN where it has none."""
-        y, x = own_labels(self.classifier, x, y), as_points(x, "x").reshape(x.shape)
+        y, x = self.classifier.own_labels(x, y), as_points(x, "x").reshape(x.shape)
         if not len(x):
             return WorstCase(np.empty(0), x, np.empty(0), np.empty(0, bool))
         others, size = x if others is None or not len(others) else others, 1 + _MOST_VALUES // x[0].size
@@ -106,16 +104,19 @@ class Attacks:
         if len(others) > min(size, _MOST_OTHERS):
             others = others[np.sort(self.rng.choice(len(others), min(size, _MOST_OTHERS), replace=False))]
         others = as_points(others, "others").astype(x.dtype).reshape(-1, *x.shape[1:])
-        is_network = isinstance(self.classifier, Network)
+        is_network = self.classifier.has_gradients
         attack = self._on_network if is_network else self._by_queries
-        size = min(size, 1 + _MOST_SCORES // self.classifier.scores(x[:1]).shape[1] if is_network else MOST_POINTS)
+        if is_network:  # its first rows are those that it is tried on, so they have to differ
+            size = min(size, 1 + _MOST_SCORES // self.classifier.scores(x[:: 1 + len(x) // 16]).shape[1])
+        else:
+            size = min(size, MOST_POINTS)
         blocks = [slice(first, first + size) for first in range(0, len(x), size)]
         found = [attack(x[b], y[b], others, [errors[b].astype(x.dtype) for errors in known]) for b in blocks]
         return WorstCase(*map(np.concatenate, zip(*found, strict=True)))
 
     def _by_queries(self, x: NDArray, y: NDArray, others: NDArray, known: list[NDArray]) -> WorstCase:
         right, witness = ~are_wrong(self.classifier.steady_labels(x), y), x.copy()
-        threat = self.classifier.limited(self.threat, x) if isinstance(self.classifier, Estimator) else self.threat
+        threat = self.classifier.restrict(self.threat, x)
         if right.any():
             starts = [errors[right] for errors in known]
             witness[right] = without_gradients(
@@ -172,6 +173,6 @@ class Attacks:
         # Rounding alone may decide a point that is wrong as it is, and any point of a plain network.
         if steps[pending].any() and not self.classifier.structure(x).plain:
             raise UserError(
-                "the model's label for a row changes with the other rows in its batch, so it has no one label to "
-                "attack. Give a function that passes it one row at a time."
+                "the model's label for a row changes with the batch, so it has no one label to attack. "
+                "Give a function that passes it one row at a time."
             )

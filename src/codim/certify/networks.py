@@ -10,19 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from codim.certify.radius import Radius
+from codim.certify.radius import MATERIAL
 from codim.geometry.norms import dual
-from codim.geometry.points import as_array
 from codim.geometry.threat import Threat
 from codim.models.affine import Affine
-from codim.models.classifier import Network
 from codim.models.logits import check_labels, lead_of
-from codim.models.outputs import Part, Returning
-from codim.models.reader import Reader
-from codim.models.structure import is_altered
 from codim.progress import Progress
 
-MATERIAL = 1e-4  # rounding matters if it could move the boundary by this share of the radius
 _CLOSE, _FAR = 1e-6, 1e-3  # shares of the radius by which a witness lies beyond it
 _PUSHES = 24
 _MOST_VALUES = 2**22  # of a block's points
@@ -32,46 +26,13 @@ _FLOAT64_UNIT = 2.0**-53
 Layers = list[Affine]  # one, or two with a ReLU between them
 
 
-def network_radius(network: Network, x: NDArray, y: NDArray, threat: Threat, effort: float = 1.0) -> Radius | None:
-    """For checked points `x` (n, ...) and labels `y` (n,). None if the network is of another kind."""
-    if not len(x):
-        return Radius.between(np.empty(0), np.empty(0), x.astype(float))
-    if (layers := _layers(network, x)) is None:
-        return None
-    check_labels(torch.tensor(y), max(2, len(layers[-1].weight)))
-    lower, upper, witness = confirmed_radii(network.predict, layers, x, y, threat, effort)
-    return Radius.between(lower, upper, witness.reshape(x.shape))
-
-
-def _layers(network: Network, x: NDArray) -> Layers | None:
-    structure = network.structure(x)
-    if structure.kind in ("linear", "shallow"):
-        layers = []
-        for linear, _ in structure.dense:
-            bias = np.zeros(len(linear.weight)) if linear.bias is None else as_array(linear.bias)
-            layers.append(Affine.of(as_array(linear.weight), bias, linear.weight.dtype))
-        return layers
-    if sum(layer.activation is not None for layer in structure.dense) > 1:
-        return None
-    from codim.models.tracing import traced_layers  # torch.export takes seconds to import
-
-    with network.evaluating():
-        reader = network.reader(points := network.points(x[:8]))
-        model = network.model
-        if isinstance(reader, Reader):
-            if reader.kind != "logits" and not reader.squashes:  # a trace would take its output for a logit
-                return None
-            model, points = Part(model, reader.place or ()), points.to(reader.dtype)
-        if type(network.model) is Returning and not is_altered(network.model):
-            model = network.model.as_ranking(points)
-        return traced_layers(model, points)
-
-
 def confirmed_radii(
     predict: Callable[[NDArray], NDArray], layers: Layers, x: NDArray, y: NDArray, threat: Threat, effort: float
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The ends (n,) and witnesses (n, d) of a model that is made of `layers`, and whose own labels `predict` gives."""
     layers = [*layers[:-1], layers[-1].with_two_logits()]
+    check_labels(torch.tensor(y), len(layers[-1].weight))
+    dtype = np.float32 if x.dtype == np.float32 and layers[0].unit > _FLOAT64_UNIT else float  # as the model has them
     lower, upper, witness = np.zeros(len(x)), np.zeros(len(x)), x.reshape(len(x), -1).astype(float)
     correct = np.flatnonzero(predict(x) == y)  # it refuses weights that are not finite
     size, progress = 1 + _MOST_VALUES // x[0].size, Progress("radii", len(correct))
@@ -79,17 +40,15 @@ def confirmed_radii(
         block = correct[first : first + size]
         points = _Points(_for_points(layers, block), witness[block], y[block], threat)
         ends, solvers_end, errors = points.solve(effort, progress)
-        errors = points.confirm(errors, lambda rows: predict(rows.reshape(-1, *x.shape[1:])))
+        errors = points.confirm(errors, lambda rows: predict(rows.astype(dtype).reshape(-1, *x.shape[1:])))
         material = points.is_rounding_material(ends, solvers_end, errors)
         if material.any():
             ends[material] = points.subset(material).lower_despite_rounding(ends[material], effort)
-            if x.dtype == np.float32 and layers[0].unit > _FLOAT64_UNIT:  # as the model got them
-                errors[material] = errors[material].astype(np.float32)
         # The solver's end stands only for a witness that is about as near.
-        distance = points.distances(errors)
+        distance = points.distances(errors.astype(dtype))
         lower[block], witness[block] = np.minimum(ends, distance), errors
         upper[block] = np.where(material | np.isinf(distance), distance, solvers_end)
-    return lower, upper, witness
+    return lower, upper, witness.astype(dtype)
 
 
 def _for_points(layers: Layers, chosen: NDArray) -> Layers:

@@ -1,9 +1,12 @@
 """What is known of each point's robustness radius: its distance to the nearest point that is misclassified."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+MATERIAL = 1e-4  # rounding matters if it could move the boundary by this share of the radius
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,17 @@ class Radius:
         cases = {"misclassified": upper == 0, "unreachable": lower == np.inf, "ok": upper <= lower * (1 + 1e-6)}
         return cls(lower, upper, witness, np.select(list(cases.values()), list(cases), "open"))
 
-    def lowered(self, rows: NDArray, distance: NDArray, witness: NDArray) -> Radius:
-        """With the errors found for the `rows` (m,), where they are nearer. The statuses stay as they are."""
+    def with_errors(self, rows: NDArray, distance: NDArray, witness: NDArray) -> Radius:
+        """Take in the errors found for the `rows` (m,), where they are nearer. The statuses stay as they are."""
         nearer, upper, witnesses = distance < self.upper[rows], self.upper.copy(), self.witness.copy()
         upper[rows[nearer]], witnesses[rows[nearer]] = distance[nearer], witness[nearer]
         return replace(self, lower=np.minimum(self.lower, upper), upper=upper, witness=witnesses)
+
+    def despite_shifts(self, shifts: NDArray) -> Radius:
+        """Make the lower ends hold for points up to `shifts` (n,) away too, wherever that is material."""
+        material = (shifts > MATERIAL * self.lower) & (self.lower > 0)
+        lower = np.where(material, np.maximum(self.lower - shifts, 0), self.lower)
+        return replace(self, lower=lower, status=np.where(material, "open", self.status))
 
     @property
     def exact(self) -> NDArray[np.bool_]:
@@ -58,3 +67,8 @@ class Radius:
     def failed(self) -> NDArray[np.bool_]:
         """Whether the solver gave up on each point (n,)."""
         return self.status == "failed"
+
+
+def beyond(radii: NDArray, budgets: Sequence[float]) -> NDArray[np.bool_]:
+    """Whether each of `radii` (n,) is beyond each budget, as (budgets, n). A tie is not."""
+    return radii > np.array(budgets)[:, None] * (1 + 1e-6)

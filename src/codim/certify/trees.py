@@ -1,23 +1,41 @@
 """The radii of decision trees, forests and boosted trees, with witnesses that the model itself gets wrong."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from codim.blocks import for_each_block
+from codim.certify.radius import MATERIAL
 from codim.certify.trees_cells import cells_of
 from codim.certify.trees_search import CellSearch
 from codim.engines.tree_bound import Contest
+from codim.geometry.points import as_points
 from codim.geometry.threat import Threat
 from codim.models.estimators import Estimator
 from codim.models.preprocessing import Slopes, Unreadable
+from codim.models.readings import EstimatorParts
 from codim.models.trees import Ensemble
 from codim.progress import Progress
 
 WORK = 4e7  # visits to a split, for one point
 _MOST_VALUES = 2**21  # in the arrays of a block of points
 _PROBES = 256
+_LEAST_SHARE = 1e-9  # of a step that rounding may account for, since the search needs every move to cost something
+
+
+def tree_radii(
+    model: Any, parts: EstimatorParts, x: NDArray, y: NDArray, threat: Threat, effort: float
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The ends (n,) and witnesses (n, d) of points whose classes are in the places `y` (n,)."""
+    assert parts.trees
+    rows = as_points(x, "x").astype(np.float32 if x.dtype == np.float32 else float)
+    lower, upper, witness = np.zeros(len(x)), np.zeros(len(x)), rows.copy()
+    if (correct := model.indices(model.predict(rows), len(x)) == y).any():
+        solver = TreeSolver(model, parts.slopes, parts.trees, rows[correct], threat)
+        lower[correct], upper[correct], witness[correct] = solver.radii(rows[correct], y[correct], effort)
+    return lower, upper, witness
 
 
 class TreeSolver:
@@ -63,6 +81,8 @@ class TreeSolver:
             witness[unsure] = self._search(x[unsure], y[unsure], effort, -self.doubt)[1]
             witness[self._rejected(witness, y)] = np.nan
         upper = np.nan_to_num(self._lengths(witness.astype(float) - x), nan=np.inf)
+        if self.model.has_rounded_rows:
+            lower = np.where(upper <= lower * (1 + MATERIAL), upper, lower)
         return np.where(unsure, np.nan_to_num(lower, nan=0), np.fmin(lower, upper)), upper, witness
 
     def _lengths(self, steps: NDArray) -> NDArray:
@@ -91,6 +111,9 @@ class TreeSolver:
             for row in range(block.start, block.stop):
                 values = x[row, cells.features].astype(float)[cells.owner]
                 steps = np.maximum(np.maximum(cells.least - values, values - cells.most), 0)
+                if self.model.has_rounded_rows:  # the user's row and the cell's edge are each a rounding away
+                    slack = 2 * np.spacing((np.abs(values) + steps).astype(np.float32))
+                    steps = np.maximum(steps - slack, _LEAST_SHARE * steps)
                 costs = steps**2 if squared else steps
                 shared = cells.feature, cells.cut, trees.children, trees.values, sides[row - block.start], costs
                 contests = [

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
+
+from codim.geometry.points import as_array
 
 _FLOAT32_ROUNDING = 2.0**-24  # 16-bit layers keep their sums in float32
 
@@ -46,6 +49,11 @@ class Affine(NamedTuple):
         underflow = floats.tiny / floats.eps
         return cls(weight, bias, weight_sizes, bias_sizes + underflow, unit, worst)
 
+    @classmethod
+    def of_linear(cls, layer: nn.Linear) -> Affine:
+        bias = np.zeros(layer.weight.shape[0]) if layer.bias is None else as_array(layer.bias)
+        return cls.of(as_array(layer.weight), bias, layer.weight.dtype)
+
     def __call__(self, x: NDArray) -> NDArray:
         return x @ self.weight.T + self.bias
 
@@ -55,6 +63,10 @@ class Affine(NamedTuple):
     def for_points(self, chosen: NDArray | slice) -> Affine:
         bias, bias_sizes = (each[chosen] if each.ndim == 2 else each for each in (self.bias, self.bias_sizes))
         return self._replace(bias=bias, bias_sizes=bias_sizes)
+
+    def with_rounded_inputs(self) -> Affine:
+        """Allow for inputs that stand for other numbers, up to a step of float32 away."""
+        return self._replace(unit=max(self.unit, _FLOAT32_ROUNDING), worst=self.worst + 4 * _FLOAT32_ROUNDING)
 
     def before_softmax(self) -> Affine:
         """A softmax or a sigmoid rounds its result, which ties logits that are up to two `unit`s apart."""

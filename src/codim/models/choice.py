@@ -37,7 +37,8 @@ def refuse_own_predict(model: nn.Module) -> None:
         raise UserError(
             f"the {type(model).__name__} has both `forward` and its own `predict`, which may give other labels. If its "
             'label is always its highest score, say so with codim.Returning(model, "logits"), or "probabilities" if '
-            "it returns those. Otherwise give model.predict itself, which is attacked without gradients or proofs."
+            "it returns those. Otherwise give a function such as "
+            "`lambda x: model.predict(torch.as_tensor(x).float())`, which is attacked without gradients or proofs."
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,11 +13,13 @@ from torch import Tensor, nn
 
 from codim.errors import UserError
 from codim.geometry.points import as_array, as_labels, is_table, places_of
+from codim.geometry.threat import Threat
+from codim.models.affine import Affine
 from codim.models.logits import Logits, as_tensor, batch_size, largest_of
-from codim.models.outputs import as_rows, at_least_float32
+from codim.models.outputs import Part, Returning, as_rows, at_least_float32
 from codim.models.reader import Reader
 from codim.models.state import Wrapper, evaluation_mode
-from codim.models.structure import Structure, structure_of
+from codim.models.structure import Structure, is_altered, structure_of
 from codim.runtime import is_true_float32, true_float32
 
 
@@ -25,19 +28,32 @@ class Classifier:
 
     classes: NDArray | None = None  # its own labels, in the order of its scores, if they are not 0, 1, 2…
     has_scores = False
+    has_gradients = False
+    has_rounded_rows = False  # its points are the float32 neighbours of the rows that the user has, as in a study
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self._structures: dict[tuple[int, ...], Structure] = {}
 
-    def structure(self, x: Any) -> Structure:
-        """What it is made of, for points like `x` (n, ...)."""
+    def structure(self, x: Any, *, with_weights: bool = False) -> Structure:
+        """Say what the model is made of, for points like `x` (n, ...).
+
+        Solvers ask `with_weights`, which reads all that they need for these very points, and may take a trace.
+        """
         if (shape := tuple(x.shape)[1:]) not in self._structures:
             self._structures[shape] = structure_of(self.model, shape)
         return self._structures[shape]
 
+    def restrict(self, threat: Threat, x: Any) -> Threat:
+        """Narrow `threat` to the changes that are inputs of the model."""
+        return threat
+
+    def describe(self, features: NDArray[np.bool_]) -> str:
+        """Name the marked `features` (d,) in a message."""
+        return f"the features {np.flatnonzero(features).tolist()}"
+
     def points(self, x: Any) -> Tensor:
-        """`x` in at least float32, on the model's device. It may share memory with `x`."""
+        """Convert `x` to at least float32, on the model's device. It may share memory with `x`."""
         points = as_tensor(x)
         return points.to(at_least_float32(points.dtype))
 
@@ -52,6 +68,20 @@ class Classifier:
         if is_ready and self.classes is None and not y.is_inference():
             return y.contiguous()
         return torch.from_numpy(self.indices(y, len(x))).to(x.device)
+
+    def own_labels(self, x: NDArray, y: Any, *, probe: bool = True) -> NDArray:
+        """Check the points, and write `y` (n,) as the model would. Another label would pass for an error.
+
+        To `probe` for the model's number of classes costs queries.
+        """
+        if x.ndim < 2:
+            raise ValueError(f"x must be (n, ...) with a row for each point, not {x.shape}")
+        if x.dtype.kind == "f" and x.size and not np.isfinite([x.min(), x.max()]).all():
+            row = np.isfinite(x).reshape(len(x), -1).all(1).argmin()
+            raise ValueError(f"row {row} of x holds NaN or infinite values")
+        if self.classes is not None:
+            return self.classes[self.indices(y, len(x))]
+        return self.indices(y, len(x)) if self.has_gradients else as_labels(y, "y", len(x))
 
     def indices(self, y: Any, count: int) -> NDArray[np.int64]:
         """The places (count,) among its classes of the labels `y`, which may be a column or one-hot."""
@@ -94,11 +124,42 @@ class Network(Classifier):
     """A torch module. It is left as it was found."""
 
     has_scores = True
+    has_gradients = True
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
         self._readers: dict[tuple[int, ...], Callable[[Tensor], Tensor]] = {}
         self._evaluating = False
+
+    def structure(self, x: Any, *, with_weights: bool = False) -> Structure:
+        listed = super().structure(x)
+        if not with_weights:
+            return listed
+        if listed.kind in ("linear", "shallow"):
+            return replace(listed, affine=[Affine.of_linear(layer.linear) for layer in listed.dense])
+        is_deep = sum(layer.activation is not None for layer in listed.dense) > 1
+        if is_deep or (layers := self._traced_layers(x)) is None:
+            return replace(listed, kind="layers" if listed.dense else "opaque", reason="it has other layers")
+        return Structure("linear" if len(layers) == 1 else "shallow", affine=layers)
+
+    def _traced_layers(self, x: Any) -> list[Affine] | None:
+        from codim.models.tracing import traced_layers  # torch.export takes seconds to import
+
+        with self.evaluating():
+            model, probe = self.model, self.reader(points := self.points(x[:8]))
+            if isinstance(probe, Reader):
+                if probe.kind != "logits" and not probe.squashes:  # a trace would take its output for a logit
+                    return None
+                model, points = Part(model, probe.place or ()), points.to(probe.dtype)
+            if type(self.model) is Returning and not is_altered(self.model):
+                model = self.model.as_ranking(points)
+            return traced_layers(model, points)
+
+    def hides_gradient(self, x: Tensor, scores: Tensor) -> bool:
+        """Whether the model's probabilities round to 0 or 1 in some of the `scores` of points like `x`."""
+        with self.evaluating():
+            probe = self.reader(x)
+        return isinstance(probe, Reader) and probe.hides_gradient(scores)
 
     def weight(self, x: Tensor) -> Tensor | None:
         """One of its weights, which shows its precision and device."""
@@ -169,6 +230,13 @@ class Network(Classifier):
 
     def predict(self, x: Any) -> NDArray:
         return self.scores(x).argmax(1).numpy() if len(x) else np.empty(0, np.int64)
+
+
+def are_wrong(answers: NDArray, labels: NDArray) -> NDArray[np.bool_]:
+    """Mark the `answers` that differ from the `labels`. Text never equals a number, so that is refused."""
+    if isinstance(answer := answers.item(0), str) != isinstance(label := labels.item(0), str):
+        raise UserError(f"y holds labels such as {label!r}, and the model gives labels such as {answer!r}")
+    return answers != labels
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """The `Classifier` of scikit-learn, XGBoost and LightGBM models, of any object with `predict`, and of functions."""
 
 import json
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,18 +13,22 @@ from torch import Tensor
 
 from codim.datasets.columns import Columns
 from codim.errors import UserError
-from codim.geometry.points import as_array, is_table
+from codim.geometry.points import as_array, as_points, is_table
 from codim.geometry.threat import Threat
+from codim.models.affine import Affine
 from codim.models.classifier import Classifier
-from codim.models.model_inputs import Inputs, is_a, kind_of, margins_of, two_columns
+from codim.models.model_inputs import Inputs, is_a, kind_of, margins_of
+from codim.models.outputs import ScoreKind, far_scores, logits_of, score_kind
 from codim.models.preprocessing import Unreadable
-from codim.models.readings import Reading, categories_in, read
+from codim.models.readings import EstimatorParts, categories_in, decompose
 from codim.models.structure import Structure
+from codim.models.tables import Table
+from codim.models.trees import as_floats
 
 _MOST_VALUES = 2**21  # in a batch
 _SAMPLE = 64  # points on which its scores are compared with its labels
 _HALVINGS = 10
-_FAR_FACTORS = (-1, 30, -30, 1000, -1000)
+_STEP_ROUNDINGS = 16  # more than a value meets in a few scalers
 
 
 class Estimator(Classifier):
@@ -43,7 +45,7 @@ class Estimator(Classifier):
                 raise UserError("the model predicts several labels a row. Give one that predicts a single class.")
             self.classes = np.asarray(classes)
         self._sample: Any = ()
-        self._readings: dict[int, Reading] = {}
+        self._parts: dict[int, EstimatorParts] = {}
 
     def given(self, x: Any) -> Any:
         """What the model gets for `x` (n, ...). A table is in the user's own units already."""
@@ -75,23 +77,30 @@ class Estimator(Classifier):
         if outputs.dtype.kind != "f":
             return False
         odd = outputs != outputs.round() if self.classes is None else ~np.isin(outputs, self.classes)
-        if odd.any() and not (_is_chance(outputs) and self._stays_a_probability):
+        if not odd.any():
+            return vars(self).get("_kind") == ScoreKind("probabilities")  # they may have rounded to 0 and 1
+        # The known libraries' classifiers predict labels, so one of theirs that predicts other numbers is a regressor.
+        is_in_range = 0 <= outputs.min() <= outputs.max() <= 1
+        if kind_of(self.inputs.last) or not is_in_range or self._kind != ScoreKind("probabilities"):
             raise UserError(
                 f"the model predicts {outputs[odd][0]:g}, which is no class. Give a classifier, or a function that "
-                "returns labels, a score for each class, or the probability of class 1."
+                "returns labels, a score for each class, or a probability of class 1 that spans 0 to 1."
             )
-        return self._stays_a_probability if odd.any() else vars(self).get("_stays_a_probability", False)
+        return True
 
     @cached_property
-    def _stays_a_probability(self) -> bool:
-        """A logit, or a regressor's output, may lie between 0 and 1 on the data. Far from the data, it does not."""
-        if kind_of(self.inputs.last):  # the known libraries' classifiers predict labels
-            return False
-        for factor in _FAR_FACTORS:
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it need not take such points
-                if not _is_chance(self._outputs(self.given(self._sample) * factor)):
-                    return False
-        return True
+    def _kind(self) -> ScoreKind:
+        """What the numbers are that `predict` returns, if they are no labels."""
+        rows, movable = self._sample, torch.tensor(1.0)
+        if isinstance(self.columns, Table):
+            rows = self.columns.rows(rows) if is_table(rows) else rows
+            movable = torch.tensor([name not in self.columns.categories for name in self.columns.names or ()])
+
+        def ask(points: Tensor) -> Tensor:
+            return torch.from_numpy(self._outputs(self.given(points.numpy())).astype(float).reshape(len(points), -1))
+
+        points = torch.tensor(as_points(rows, "x").reshape(rows.shape))
+        return score_kind(ask(points), lambda: far_scores(ask, points, movable))
 
     @property
     def has_scores(self) -> bool:  # type: ignore[override]
@@ -104,38 +113,80 @@ class Estimator(Classifier):
             return super().scores(x)
         return torch.from_numpy(self.batched(self._scorer, x))
 
-    def structure(self, x: Any) -> Structure:
+    def own_labels(self, x: NDArray, y: Any, *, probe: bool = True) -> NDArray:
+        labels = super().own_labels(x, y)
+        if probe and self.classes is None and len(x):
+            self.remember(x)
+            count = self.scores(x[:1]).shape[1] if self.has_scores else 0
+            if count and (unknown := [label for label in labels.tolist() if label not in range(count)]):
+                raise UserError(f"y holds the label {unknown[0]!r}, and the model's classes are 0 to {count - 1}")
+        return labels
+
+    def structure(self, x: Any, *, with_weights: bool = False) -> Structure:
         self.remember(x)
         try:
-            return Structure(self.reading(x).kind)
-        except Unreadable:
-            return Structure("opaque")
+            if (width := int(np.prod(x.shape[1:]))) not in self._parts:
+                self._parts[width] = decompose(self.inputs, self.columns, width)
+            parts = self._parts[width]
+            affine = self._affine_layers(parts, as_points(x, "x")) if with_weights and parts.trees is None else []
+        except Unreadable as reason:
+            return Structure("opaque", reason=str(reason))
+        return Structure(parts.kind, affine=affine, parts=parts, held=parts.slopes.held)
 
-    def reading(self, x: Any) -> Reading:
-        """Its parts, for points like `x` (n, ...). Raises `Unreadable`, with the reason, if it is opaque."""
-        if (width := int(np.prod(x.shape[1:]))) not in self._readings:
-            self._readings[width] = read(self.inputs, self.columns, width)
-        return self._readings[width]
+    def _affine_layers(self, parts: EstimatorParts, x: NDArray) -> list[Affine]:
+        """Merge the pipeline's steps into the first layer. The held features become part of each point's own bias."""
+        (weight, bias), *rest = parts.dense_layers()
+        is_single = self._rounds_to_float32(x) or weight.dtype == np.float32
+        dtype = torch.float32 if is_single else torch.float64
+        slopes, held = parts.slopes
+        combinations, groups = np.unique(x[:, held], axis=0, return_inverse=True)
+        origins = np.zeros((len(combinations), len(held)))
+        origins[:, held] = combinations
+        offsets = self.batched(self._last_inputs, origins) - (slopes @ origins.T).T
+        # The offsets come from the model's own arithmetic, so they bring its rounding along once more.
+        spans = 2 * np.abs(offsets)
+        if is_single and self.columns is not None:  # a scaler may cancel the offset that the model's own units have
+            shift = np.abs(np.divide(self.columns.offset, self.columns.scale))
+            spans += 2 * abs(slopes) @ np.broadcast_to(shift, len(held))
+        sizes = (abs(slopes).T @ np.abs(weight).T).T, (spans @ np.abs(weight).T + np.abs(bias))[groups]
+        terms = weight.shape[1] + int(np.diff(slopes.indptr).max())
+        roundings = 3 + (_STEP_ROUNDINGS if self.inputs.front else 0)
+        first = Affine.of((slopes.T @ weight.T).T, (offsets @ weight.T + bias)[groups], dtype, sizes, roundings, terms)
 
-    def rounds_to_float32(self, x: NDArray) -> bool:
+        def own_outputs(given: Any) -> NDArray:
+            if rest:
+                return self._last_inputs(given) @ weight.T + bias
+            return np.reshape(parts.last.decision_function(self.inputs.transformed(given)), (-1, len(weight)))
+
+        # As a second check, the layer must give what the model's own steps give, at the points and around them.
+        scattered = x + ~held * (1 + np.abs(x)) * np.random.default_rng(0).normal(size=x.shape)
+        for points in (x, scattered.astype(x.dtype)):
+            allowed = max(1e-4, first.worst) * first.sizes(np.abs(points))
+            if not (np.abs(first(points) - self.batched(own_outputs, points)) <= allowed).all():
+                raise Unreadable("its weights, as codim reads them, do not give its scores")
+        return [first, *(Affine.of(*layer, dtype).before_softmax() for layer in rest)]
+
+    def _last_inputs(self, given: Any) -> NDArray:
+        return as_floats(self.inputs.transformed(given))
+
+    def _rounds_to_float32(self, x: NDArray) -> bool:
         """Whether any value of the points `x` (n, ...) is held in float32 on its way to the last step."""
         given = self.given(x[:1])
-        stages: list[Any] = [x, given, self.inputs.transformed(given)]
+        stages: list[Any] = [given, self.inputs.transformed(given)]
         return any(np.float32 in (list(each.dtypes) if is_table(each) else [each.dtype]) for each in stages)
 
     def categories(self, x: Any) -> NDArray[np.bool_]:
         """Marks the features (d,) of points like `x` (n, ...) that hold numbers, which it takes as categories."""
         return categories_in(self.inputs, self.columns, int(np.prod(x.shape[1:])))
 
-    def limited(self, threat: Threat, x: Any) -> Threat:
-        """`threat`, with those features fixed. A number between two categories is no input of the model."""
+    def restrict(self, threat: Threat, x: Any) -> Threat:
+        """Fix the categories. A number between two categories is no input of the model."""
         fixed = self.categories(x) | (False if threat.fixed is None else threat.fixed)
         return replace(threat, fixed=fixed) if fixed.any() else threat
 
-    def named(self, features: NDArray[np.bool_]) -> str:
-        """The marked `features` (d,), for a message."""
+    def describe(self, features: NDArray[np.bool_]) -> str:
         if self.columns is None or self.columns.names is None:
-            return f"the features {np.flatnonzero(features).tolist()}"
+            return super().describe(features)
         return f"the columns {[name for name, place in self.columns.features().items() if features[place].any()]}"
 
     def remember(self, x: Any) -> None:
@@ -180,13 +231,13 @@ class Estimator(Classifier):
         if self.inputs.booster is not None:
             scorers.append(self._margins)
         if hasattr(model, "decision_function"):
-            scorers.append(lambda given: two_columns(model.decision_function(given)))
+            scorers.append(lambda given: logits_of(model.decision_function(given), "logits"))
         if hasattr(model, "predict_proba"):
-            scorers.append(lambda given: _logarithms(model.predict_proba(given)))
-        if not scorers and len(self._sample) and self.batched(self._outputs, self._sample).size > len(self._sample):
-            scorers.append(lambda given: _as_logits(self._outputs(given)))
-        if not scorers and len(self._sample) and self._are_probabilities(self.batched(self._outputs, self._sample)):
-            scorers.append(lambda given: _logarithms(self._outputs(given)))
+            scorers.append(lambda given: logits_of(model.predict_proba(given), "probabilities"))
+        if not scorers and len(self._sample):
+            outputs = self.batched(self._outputs, self._sample)
+            if outputs.size > len(self._sample) or self._are_probabilities(outputs):
+                scorers.append(lambda given: logits_of(self._outputs(given), self._kind.kind))
         return scorers
 
     @cached_property
@@ -223,18 +274,3 @@ class Estimator(Classifier):
             same = self.predict(middle) == labels
             inner[same], outer[~same] = middle[same], middle[~same]
         return np.concatenate([x, inner, outer])
-
-
-def _is_chance(values: NDArray) -> bool:
-    return not ((values < 0) | (values > 1)).any()
-
-
-def _logarithms(probabilities: Any) -> NDArray:
-    values = np.asarray(probabilities, float).reshape(len(probabilities), -1)
-    values = values if values.shape[1] > 1 else np.hstack([1 - values, values])
-    return np.log(values.clip(np.finfo(float).tiny))
-
-
-def _as_logits(outputs: NDArray) -> NDArray:
-    are_probabilities = outputs.min() >= 0 and np.allclose(outputs.sum(1), 1, atol=1e-4)
-    return _logarithms(outputs) if are_probabilities else outputs.astype(float)

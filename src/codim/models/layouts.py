@@ -1,6 +1,7 @@
 """The ways in which a model may take a point's values. None moves a value away from its neighbours."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from codim.datasets.columns import Columns
+from codim.errors import UserError
 
 _MOST_COLOURS = 4
 
@@ -37,24 +39,14 @@ class Layout:
         return x.reshape(len(x), *self.shape)
 
 
-def orders_of(columns: Columns) -> list[Layout]:
-    """Other orders of a table's features. `pandas.get_dummies` puts the sorted categories last, and encoders first."""
-    spans = columns.features()
-    numbers = [span.start for name, span in spans.items() if name not in columns.categories]
-    coded = [
-        span.start + place
-        for name, span in spans.items()
-        for place, _ in sorted(enumerate(columns.categories.get(name, ())), key=lambda each: _sort_key(each[1]))
-    ]
-    return [
-        Layout((len(order),), None, f"The model got the categories {side} the numbers.", tuple(order))
-        for side, order in (("after", numbers + coded), ("before", coded + numbers))
-        if order != sorted(order)
-    ]
-
-
-def _sort_key(value: object) -> tuple[float, str]:
-    return value if isinstance(value, int | float) else math.inf, str(value)
+def named_order(wanted: Iterable[str], columns: Columns, width: int) -> Layout:
+    """Select the features that a model names. A category is written as `sex=male` or `sex_male`."""
+    features = [columns.feature_name(index) for index in range(width)]
+    dummies = {f"{name}_{value}": f"{name}={value}" for name, values in columns.categories.items() for value in values}
+    wanted = [name if name in features else dummies.get(name, name) for name in wanted]
+    if missing := [name for name in wanted if name not in features]:
+        raise UserError(f"the model needs the columns {', '.join(map(repr, missing))}, which the data lacks.")
+    return Layout((len(wanted),), order=None if wanted == features else tuple(map(features.index, wanted)))
 
 
 def layouts_of(shape: tuple[int, ...]) -> list[Layout]:

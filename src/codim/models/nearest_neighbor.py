@@ -16,11 +16,13 @@ class NearestNeighbor:
     of any type. In a tie, the training point with the lowest index wins. The columns of DataFrames are matched by name.
     """
 
+    feature_names_in_: list[str] | None = None
+
     def __init__(self, x_train: Any, y_train: Any) -> None:
         self.search = NeighborSearch(x_train, "x_train")
         self.labels = as_labels(y_train, "y_train", self.search.count).copy()
-        is_named = is_table(x_train) and all(isinstance(name, str) for name in x_train.columns)
-        self.feature_names_in_ = list(x_train.columns) if is_named else None
+        if is_table(x_train) and all(isinstance(name, str) for name in x_train.columns):
+            self.feature_names_in_ = list(x_train.columns)
 
     def predict(self, x: Any) -> NDArray:
         """The labels (n,) of the points `x` (n, ...)."""

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from codim.errors import UserError
 from codim.models.model_inputs import is_a
+from codim.models.outputs import Evidence, Kind, far_scores, logits_of, score_kind
 
 _FLOATS = ("tensor(float)", "tensor(double)", "tensor(float16)")
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 _RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _DECIDING = ("ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "LabelEncoder")
+_SCORING = ("Gemm", "MatMul", "Add", "Sigmoid", "Softmax", "LogSoftmax")
+_PROBED_ROWS = 8
 _LARGEST_BYTES = 2**31 - 2**20  # protobuf's limit
 
 
@@ -34,7 +38,7 @@ class OnnxModel:
             raise UserError(f"{path} has more weights than the limit for ONNX, 2 GB.")
         classes = _classes_in(model.graph)
         _unzip(model.graph)
-        declared = [each.name for each in model.graph.output if each.name != "class_labels"]
+        declared = [each.name for each in model.graph.output if _depends_on_input(model.graph, each.name)]
         ranked = _expose_ranked(model.graph)
         self.content: bytes = model.SerializeToString()
         self.operators = {node.op_type for node in model.graph.node}
@@ -61,13 +65,24 @@ class OnnxModel:
         self.labels_follow_scores = self.labels is None or self.labels in ranked
         if self.labels in ranked:
             self.scores, classes = ranked[self.labels]
-        if not (named or labels) and len(scores) > 1:
-            first, *others = (_weights_behind(model.graph, name) for name in scores)
-            if any(first < other for other in others):
+        if not labels and len(rivals := named or scores) > 1:
+            self.scores = "logits" if "logits" in rivals else rivals[0]
+            first, *others = (_weights_behind(model.graph, name) for name in rivals)
+            # Features go into the scores, and so have fewer weights behind them. Probabilities have as many as logits.
+            if self.scores != "logits" and not all(other < first or (named and other == first) for other in others):
                 raise UserError(
-                    f"{path} has several outputs that could be its scores: {', '.join(map(repr, scores))}. "
+                    f"{path} has several outputs that could be its scores: {', '.join(map(repr, rivals))}. "
                     'Export it with only the scores, or give them the name "logits".'
                 )
+        for other in (each for each in outputs if not labels and each.name != self.scores):
+            source = _source_of(model.graph, other.name, _RESHAPING)
+            if set(other.shape[1:]) <= {1} and (source is None or source.op_type not in _SCORING):
+                raise UserError(
+                    f"{path} has the output {other.name!r} beside its scores, which could be its labels. If it is, "
+                    'give it the name "label". Otherwise export the graph without it.'
+                )
+        source = _source_of(model.graph, self.scores or "", _RESHAPING)
+        self.is_squashed = source is not None and source.op_type in ("Sigmoid", "Softmax")
         if not self.labels and (not self.scores or any(name.endswith("Regressor") for name in self.operators)):
             raise UserError(f"{path} is no classifier: it gives neither labels nor a score for each class.")
         if self.labels and classes is not None:
@@ -108,21 +123,29 @@ class OnnxModel:
         scores = self.output(self.scores, x).astype(float)
         if not np.isfinite(scores).all():
             raise ValueError("the model returned NaN or infinite scores")
-        if scores.shape[1] == 1:
-            scores = np.hstack([1 - scores if self._gives_a_probability(x) else 0 * scores, scores])
-        are_probabilities = scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-3)
-        return np.log(scores.clip(np.finfo(float).tiny)) if are_probabilities else scores
+        if "_kind" not in vars(self):
+            self._kind = self._score_kind(self._feeds(x))
+        return logits_of(scores, self._kind)
 
-    def _gives_a_probability(self, x: Any) -> bool:
-        """A lone logit leaves [0, 1] somewhere, or it would give all points one class."""
-        if "_is_probability" not in vars(self):
-            generator, given = np.random.default_rng(0), self._feeds(x)
-            feeds = {name: values[np.arange(16) % len(x)] for name, values in given.items()}
-            for values in (each for each in feeds.values() if each.dtype.kind == "f"):
-                values[4:] += (generator.normal(size=values[4:].shape).T * np.geomspace(0.1, 1e3, 12)).T
-            scores = np.concatenate([self._run(self.scores, each) for each in (given, feeds)])
-            self._is_probability = not ((scores < -1e-6) | (scores > 1 + 1e-6)).any()
-        return self._is_probability
+    def _score_kind(self, feeds: dict[str, NDArray]) -> Kind:
+        feeds = {name: values[np.arange(_PROBED_ROWS) % len(values)] for name, values in feeds.items()}
+        floats = {name: values for name, values in feeds.items() if values.dtype.kind == "f"}
+        flat = [values.reshape(_PROBED_ROWS, -1) for values in floats.values()]
+
+        def ask(rows: Tensor) -> Tensor:
+            given = {name: values[np.arange(len(rows)) % _PROBED_ROWS] for name, values in feeds.items()}
+            for name, part in zip(floats, rows.split([each.shape[1] for each in flat], 1), strict=True):
+                given[name] = part.numpy().astype(given[name].dtype).reshape(given[name].shape)
+            return torch.tensor(self._run(self.scores, given), dtype=torch.float64)
+
+        rows = torch.tensor(np.hstack([np.empty((_PROBED_ROWS, 0)), *flat]))
+        found = score_kind(ask(rows), lambda: far_scores(ask, rows), lambda _: Evidence(self.is_squashed), 1e-4)
+        if not (found.is_sure or self.labels):
+            raise UserError(
+                "the graph gives one column, which could be a logit or a probability. Export it with a final Sigmoid, "
+                "with a column for each class, or with an output of labels."
+            )
+        return found.kind
 
     def output(self, name: str | None, x: Any) -> NDArray:
         """One of the graph's outputs (n, values)."""
@@ -204,12 +227,23 @@ def _past_lossless_steps(graph: Any, name: str) -> Any:
     return node
 
 
-def _weights_behind(graph: Any, output: str) -> set[str]:
-    """The matrices that go into an output. Those of features are a part of those of the scores."""
+def _ancestors(graph: Any, output: str) -> set[str]:
     needed = {output}
     for node in reversed(graph.node):
         needed.update(node.input if needed.intersection(node.output) else ())
-    return needed & {each.name for each in graph.initializer if len(each.dims) > 1}
+    return needed
+
+
+def _depends_on_input(graph: Any, output: str) -> bool:
+    """A constant output, such as a list of the classes, does not. A branch may use any value, without listing it."""
+    ancestors, constants = _ancestors(graph, output), {each.name for each in graph.initializer}
+    branches = {name for node in graph.node if node.op_type in ("If", "Loop", "Scan") for name in node.output}
+    return bool(ancestors & ({each.name for each in graph.input} - constants | branches))
+
+
+def _weights_behind(graph: Any, output: str) -> set[str]:
+    """Name the matrices that go into an output."""
+    return _ancestors(graph, output) & {each.name for each in graph.initializer if len(each.dims) > 1}
 
 
 def _identifier(name: str) -> str:

@@ -1,10 +1,14 @@
 """Find the class scores in what a torch model returns, and put them on a logit's scale."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, get_args
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
@@ -18,6 +22,7 @@ Place = tuple[Any, ...]  # the keys that lead to a tensor
 
 _VAGUE_NAMES = "scores", "out", "output"
 _USUAL_NAMES = "logits", "logit", "log_probs", "log_probabilities", "probs", "probabilities", *_VAGUE_NAMES
+_FAR_SCALES = (0.1, 1.0, 10.0, 1000.0)
 _FAR = 8.0  # a logit beyond it has lost digits in a probability
 
 
@@ -36,7 +41,7 @@ class Returning(Wrapper):
         if kind not in get_args(Kind):
             raise UserError(f"kind must be one of {', '.join(map(repr, get_args(Kind)))}, not {kind!r}")
         self.kind, self.key = kind, key
-        for stated in ("classes_", "feature_names_in_"):
+        for stated in ("classes_", "feature_names_in_", "channels_"):
             if hasattr(model, stated):
                 setattr(self, stated, getattr(model, stated))
 
@@ -89,7 +94,7 @@ class Origins(TorchFunctionMode):
 
 
 def place_of(output: Any, x: Tensor, origins: Origins | None = None) -> Place:
-    """Where the scores of the rows `x` are: under a usual name, or alone, or first.
+    """Where the scores of the rows `x` are: under a usual name, or alone, or first and before features.
 
     Features give themselves away by the further layers that follow them, which `origins` has seen.
     """
@@ -109,8 +114,7 @@ def place_of(output: Any, x: Tensor, origins: Origins | None = None) -> Place:
     behind = {place: origins.of(at_place(output, place)) if origins else frozenset() for place in widths}
     is_last = not any(behind[chosen] < each for each in behind.values())
     is_first = isinstance(chosen[0], int) and all(
-        width == widths[chosen] or (width > widths[chosen] and behind[place] < behind[chosen])
-        for place, width in widths.items()
+        width > widths[chosen] and behind[place] < behind[chosen] for place, width in widths.items() if place != chosen
     )
     if is_last and (named or is_first):
         return chosen
@@ -119,6 +123,15 @@ def place_of(output: Any, x: Tensor, origins: Origins | None = None) -> Place:
     raise UserError(
         f"the model returns several things that could be its scores: {found}. "
         f'Say which, as in codim.Returning(model, "logits", key={likeliest[0]!r}).'
+    )
+
+
+def holds_labels(output: Any, x: Tensor) -> bool:
+    """Whether, among other things, it has one value for each row of `x` that is whole, or is named as a label."""
+    return any(
+        place and tensor.ndim and len(tensor) == tensor.numel() == len(x)
+        for place, tensor in _tensors(output, ())
+        if not tensor.is_floating_point() or "label" in str(place).lower()
     )
 
 
@@ -136,6 +149,72 @@ def as_rows(scores: Any, count: int) -> Tensor:
     return scores.reshape(count, -1)
 
 
+class Evidence(NamedTuple):
+    """What a model's operators show about its last steps."""
+
+    is_squashed: bool = False  # its scores come straight from a softmax or a sigmoid
+    took_logarithm: bool = False
+
+
+class ScoreKind(NamedTuple):
+    kind: Kind
+    is_squashed: bool = False
+    is_sure: bool = True  # if not, one column could be of this kind or a logit, and the user has to say which
+
+
+def score_kind(
+    scores: Tensor,
+    farther: Callable[[], Tensor],
+    watch: Callable[[Kind], Evidence] = lambda _: Evidence(),
+    slack: float = 1e-5,
+) -> ScoreKind:
+    """Decide what any model's `scores` (n, columns) are. `farther` gives more of them, as `far_scores` does.
+
+    Its operators decide if they show a last softmax or sigmoid. Otherwise the range does: probabilities stay within
+    theirs however far the points go, and logits do not.
+    """
+    single, logits = scores.shape[1] == 1, ScoreKind("logits")
+    kind: Kind = "probabilities" if can_be("probabilities", scores, slack) else "log_probabilities"
+    if scores.isnan().any() or not can_be(kind, scores, slack):  # NaN is refused wherever it is used
+        return logits
+    sums = (scores if kind == "probabilities" else scores.exp()).sum(1)
+    sums_to_one = sums.allclose(torch.ones_like(sums), 0, 10 * slack)
+    if not (single or sums_to_one or kind == "probabilities"):
+        return logits
+    evidence = watch(kind)
+    is_squashed = evidence.is_squashed and (single or sums_to_one)
+    if is_squashed or (sums_to_one and not single and kind == "log_probabilities"):
+        return ScoreKind(kind, is_squashed)
+    scores = farther()
+    if not (can_be(kind, scores, slack) and scores.any()):
+        return logits
+    chances = scores if kind == "probabilities" else scores.exp()
+    near = 0.1 if kind == "probabilities" else 1e-3  # a logit may peak just below 0
+    if (sums_to_one and not single) or (chances.min() < 0.1 and (chances > 1 - near).sum() > 1):
+        return ScoreKind(kind)
+    if not single or (kind == "log_probabilities" and not evidence.took_logarithm):
+        return logits
+    return ScoreKind(kind, is_sure=False)
+
+
+def can_be(kind: Kind, scores: Tensor, slack: float) -> bool:
+    if kind == "probabilities":
+        return not ((scores < -slack) | (scores > 1 + slack)).any()
+    return kind == "logits" or not (scores > slack).any()
+
+
+def far_scores(ask: Callable[[Tensor], Tensor], rows: Tensor, movable: Tensor | float = 1.0) -> Tensor:
+    """The finite answers of `ask` at `rows`, around them and far away, wherever the model takes such points."""
+    noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0)).to(rows)
+    sizes, found = rows.abs().amax(0), [ask(rows)]
+    noise *= movable * sizes.where(sizes > 0, 1.0)
+    for scale in _FAR_SCALES:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            found.append(ask(torch.cat([rows + scale * noise, rows - scale * noise])))
+    scores = torch.cat(found)
+    return scores[~(scores.isnan() | scores.isposinf()).any(1)]
+
+
 def as_logits(scores: Tensor, kind: Kind) -> Tensor:
     """Finite logits (n, classes) whose highest is at the model's own label. One column is the score of class 1."""
     if kind == "logits":
@@ -149,7 +228,12 @@ def as_logits(scores: Tensor, kind: Kind) -> Tensor:
     return (chances / chances.detach().amax(1, keepdim=True)).log()  # near 1, a logarithm merges no two values
 
 
-class Squashing(TorchFunctionMode):
+def logits_of(scores: Any, kind: Kind) -> NDArray:
+    """Put an array of `scores` of this `kind` on a logit's scale, as (n, classes)."""
+    return as_logits(torch.tensor(np.asarray(scores, float).reshape(len(scores), -1)), kind).numpy()
+
+
+class SoftmaxSpy(TorchFunctionMode):
     """Watches a forward pass for the logits that went into its last sigmoid or softmax."""
 
     def __init__(self) -> None:
@@ -164,7 +248,7 @@ class Squashing(TorchFunctionMode):
         self.took_logarithm |= name.startswith(("log", "softplus", "numpy")) and not name.startswith("logical")
         return func(*args, **kwargs or {})
 
-    def behind(self, logits: Tensor, precision: float) -> Tensor | None:
+    def input_logits(self, logits: Tensor, precision: float) -> Tensor | None:
         """Those logits, if they give the same probabilities as `logits` (n, classes)."""
         if self.last is None or not _fits(self.last, len(logits)):
             return None
@@ -172,9 +256,9 @@ class Squashing(TorchFunctionMode):
         same = inner.shape == logits.shape and (inner.softmax(1) - logits.softmax(1)).abs().max() <= precision
         return inner if same else None
 
-    def mended(self, logits: Tensor, precision: float) -> Tensor:
+    def restore_precision(self, logits: Tensor, precision: float) -> Tensor:
         """`logits`, with the digits and the gradient that a confident model's probabilities lose."""
-        if (inner := self.behind(logits, precision)) is None:
+        if (inner := self.input_logits(logits, precision)) is None:
             return logits
         own, exact = (each.detach() - each.detach().amax(1, keepdim=True) for each in (logits, inner))
         return own.where(exact > -_FAR, exact) + (inner - inner.detach())

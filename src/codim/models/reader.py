@@ -11,20 +11,25 @@ from torch import Tensor, nn
 from codim.errors import UserError
 from codim.models.extras import summary_of
 from codim.models.outputs import (
+    Evidence,
     Kind,
     Origins,
     Place,
     Returning,
-    Squashing,
+    SoftmaxSpy,
     as_logits,
     as_rows,
     at_least_float32,
     at_place,
+    can_be,
+    far_scores,
+    holds_labels,
     place_of,
+    score_kind,
 )
 from codim.models.state import SavedTensors
 
-_TRIED_VALUES, _FAR_SCALES = 2**14, (0.1, 1.0, 10.0, 1000.0)
+_TRIED_VALUES = 2**14
 _ASK = (
     "the model returns one column, which could be a logit or a {0}. Say which, with "
     'codim.Returning(model, "logits") or codim.Returning(model, "{1}"). For `codim study`, return that '
@@ -102,17 +107,17 @@ class Reader:
         return logits
 
     def _logits(self, x: Tensor) -> Tensor:
-        with Squashing() if self.squashes else nullcontext() as seen:
+        with SoftmaxSpy() if self.squashes else nullcontext() as seen:
             scores = self._scores(x)
         if self.saved:
             self.saved.restore()
-        if (self.kind == "probabilities" or scores.shape[1] == 1) and not self._can_be(self.kind, scores):
+        if (self.kind == "probabilities" or scores.shape[1] == 1) and not can_be(self.kind, scores, self.slack):
             raise UserError(
                 f"the model seemed to return {self.kind.replace('_', '-')}, but some of its outputs cannot be those. "
                 'If they are logits, say so with codim.Returning(model, "logits").'
             )
         logits = as_logits(scores, self.kind)
-        return (logits if seen is None else seen.mended(logits, self.slack))[: len(x)]
+        return (logits if seen is None else seen.restore_precision(logits, self.slack))[: len(x)]
 
     def _scores(self, x: Tensor) -> Tensor:
         """What the model returns (n, columns) for one batch, which is filled up to the fewest rows that it takes."""
@@ -121,6 +126,12 @@ class Reader:
         if self.place is None:
             with Origins() as origins:
                 output = output if isinstance(output, Tensor) else self.model(given := given.to(self.dtype, copy=True))
+            if holds_labels(output, given):
+                raise UserError(
+                    "the model returns labels beside its scores, and those may not follow the scores. If its label is "
+                    'always its highest score, say so with codim.Returning(model, "logits"). Otherwise give a function '
+                    "that returns its labels."
+                )
             self.place = place_of(output, given, origins)
         scores = as_rows(at_place(output, self.place), len(given))
         if scores.dtype in (torch.float16, torch.bfloat16):
@@ -163,62 +174,35 @@ class Reader:
         raise cause
 
     def _kind_of(self, rows: Tensor, scores: Tensor) -> Kind:
-        """Probabilities stay within their range however far the points go, and logits do not."""
-        single, ones = scores.shape[1] == 1, torch.ones_like(scores[:, 0])
-        kind: Kind = "probabilities" if self._can_be("probabilities", scores) else "log_probabilities"
+        single = scores.shape[1] == 1
         if single and (scores >= 0).all() and (_are_whole(scores) or scores.max() > 1):
             self._check_has_two_sides(rows)
-        if scores.isnan().any():
-            return "logits"  # which are refused wherever they are used
-        declared = not single and any(isinstance(layer, Returning) for layer in self.model.modules())
-        if declared or not self._can_be(kind, scores):
+        if not single and any(isinstance(layer, Returning) for layer in self.model.modules()):
             return "logits"
-        sums_to_one = (scores if kind == "probabilities" else scores.exp()).sum(1).allclose(ones, 0, 10 * self.slack)
-        if not (single or sums_to_one or kind == "probabilities"):
-            return "logits"
-        with Squashing() as seen:
-            watched = self._scores(rows[: self.proven])
-        self.squashes = seen.behind(as_logits(watched, kind), self.slack) is not None and (single or sums_to_one)
-        if self.squashes or (sums_to_one and not single and kind == "log_probabilities"):
-            return kind
-        scores = self._far_scores(rows)
-        if not (self._can_be(kind, scores) and scores.any()):
-            return "logits"
-        chances = scores if kind == "probabilities" else scores.exp()
-        near = 0.1 if kind == "probabilities" else 1e-3  # a logit may peak just below 0
-        if (sums_to_one and not single) or (chances.min() < 0.1 and (chances > 1 - near).sum() > 1):
-            return kind
-        if not single or (kind == "log_probabilities" and not seen.took_logarithm):
-            return "logits"
-        raise UserError(_ASK.format("probability" if kind == "probabilities" else "log-probability", kind))
+
+        def watch(kind: Kind) -> Evidence:
+            with SoftmaxSpy() as spy:
+                watched = self._scores(rows[: self.proven])
+            return Evidence(spy.input_logits(as_logits(watched, kind), self.slack) is not None, spy.took_logarithm)
+
+        found = score_kind(scores, lambda: far_scores(self._all_scores, rows), watch, self.slack)
+        if not found.is_sure:
+            name = "probability" if found.kind == "probabilities" else "log-probability"
+            raise UserError(_ASK.format(name, found.kind))
+        self.squashes = found.is_squashed
+        return found.kind
 
     def _check_has_two_sides(self, rows: Tensor) -> None:
         """Labels and percentages are never negative, so as logits they would all mean class 1."""
-        if not len(far := self._far_scores(rows)) or far.min() < 0 or far.max() <= 1 + self.slack:
+        if not len(far := far_scores(self._all_scores, rows)) or far.min() < 0 or far.max() <= 1 + self.slack:
             return
-        with Squashing() as seen:
+        with SoftmaxSpy() as seen:
             count = len(self._scores(rows[: self.proven]))
         if _are_whole(far) or (seen.last is not None and seen.last.numel() in (count, 2 * count)):
             raise UserError(
                 "the model returns one column that is never negative and exceeds 1, as labels or percentages do. Let "
                 'it return a logit or a probability. If this is its logit, use codim.Returning(model, "logits").'
             )
-
-    def _far_scores(self, rows: Tensor) -> Tensor:
-        """The finite outputs at `rows`, around them and far away, wherever the model takes such points."""
-        noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0)).to(rows)
-        sizes, found = rows.abs().amax(0), [self._all_scores(rows)]
-        noise *= sizes.where(sizes > 0, 1.0)
-        for scale in _FAR_SCALES:
-            with suppress(Exception):
-                found.append(self._all_scores(torch.cat([rows + scale * noise, rows - scale * noise])))
-        scores = torch.cat(found)
-        return scores[~(scores.isnan() | scores.isposinf()).any(1)]
-
-    def _can_be(self, kind: Kind, scores: Tensor) -> bool:
-        if kind == "probabilities":
-            return not ((scores < -self.slack) | (scores > 1 + self.slack)).any()
-        return kind == "logits" or not (scores > self.slack).any()
 
     def _check_repeatable(self, rows: Tensor, scores: Tensor, times: int) -> None:
         first = as_logits(scores, self.kind)

@@ -19,7 +19,7 @@ _LINEAR = {"LinearSVC", "SGDClassifier", "Perceptron", "PassiveAggressiveClassif
 
 
 @dataclass(frozen=True)
-class Reading:
+class EstimatorParts:
     """`slopes` lead from codim's features to the columns of the `last` step, which may have `trees`."""
 
     slopes: Slopes
@@ -38,7 +38,7 @@ class Reading:
         return [(weight, np.broadcast_to(self.last.intercept_, len(weight)))]
 
 
-def read(inputs: Inputs, columns: Columns | None, width: int) -> Reading:
+def decompose(inputs: Inputs, columns: Columns | None, width: int) -> EstimatorParts:
     """For points of `width` features. Raises `Unreadable` unless every step is of a class whose arithmetic is known."""
     last = inputs.last
     if not (kind := kind_of(last)):
@@ -57,7 +57,7 @@ def read(inputs: Inputs, columns: Columns | None, width: int) -> Reading:
     if trees:
         coded = np.isin(np.arange(slopes.matrix.shape[0]), [*trees.coded, *inputs.categorical()])
         slopes = Slopes(slopes.matrix, slopes.held | slopes.sources(coded))
-    return Reading(slopes, last, trees)
+    return EstimatorParts(slopes, last, trees)
 
 
 def categories_in(inputs: Inputs, columns: Columns | None, width: int) -> NDArray[np.bool_]:

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils.hooks import RemovableHandle
 
+from codim.models.affine import Affine
+
 _PLAIN = {nn.Linear, nn.Conv2d, nn.MaxPool2d, nn.Flatten, nn.Identity}
 _PLAIN |= {nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus, nn.Sigmoid, nn.Tanh}
 _ORDINARY, _PRECISIONS = (nn.Parameter, Tensor), (torch.float32, torch.float64)
@@ -36,17 +38,23 @@ class ShallowWeights(NamedTuple):
 
 @dataclass(frozen=True)
 class Structure:
-    """In evaluation mode, a network applies the layers in `front`, flattens the result, and applies those in `dense`.
+    """What a classifier is made of. The engines read its torch layers, and the solvers its weights.
 
+    In evaluation mode, a network applies the layers in `front`, flattens the result, and applies those in `dense`.
     A `linear` model is one dense layer, and a `shallow` one has one hidden ReLU layer. Neither has a front.
     A `plain` one's layers show that it gives logits, the same for a row in any batch, and changes nothing.
+    A module whose list of layers does not tell is `untraced`, until a solver asks for its weights.
     """
 
-    kind: Literal["linear", "shallow", "layers", "trees", "nearest_neighbor", "opaque"]
+    kind: Literal["linear", "shallow", "layers", "trees", "nearest_neighbor", "untraced", "opaque"]
     front: list[nn.Module] = field(default_factory=list)
     dense: list[DenseLayer] = field(default_factory=list)
     plain: bool = False
     modeless: bool = False  # it is plain, and computes the same in training mode
+    affine: list[Affine] = field(default_factory=list)  # the weights of a linear or shallow model
+    parts: Any = None  # an estimator's `EstimatorParts`, or the `NearestNeighbor`
+    held: NDArray[np.bool_] | None = None  # the features (d,) that must stay fixed for the rest to hold
+    reason: str = "codim does not know what it computes"  # why no solver takes it
 
     @cached_property
     def arrays(self) -> list[tuple[NDArray, NDArray]] | None:
@@ -62,7 +70,7 @@ class Structure:
 def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
     """What `model` does to points of this `shape`."""
     if not isinstance(model, nn.Module):
-        return Structure("nearest_neighbor" if is_nearest_neighbor(model) else "opaque")
+        return Structure("nearest_neighbor", parts=model) if is_nearest_neighbor(model) else Structure("opaque")
     layers, front = _plain_layers(model), []
     pending = [layer for layer in layers if type(layer) not in (nn.Identity, nn.Dropout)]
     plain = bool(pending) and type(pending[-1]) is nn.Linear and all(map(_is_plain, pending))
@@ -77,13 +85,13 @@ def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
         if type(linear) is not nn.Linear or (
             (sizes := tuple(linear.weight.shape))[1:] != shape and (dense or not front)
         ):
-            return Structure("opaque", [], [], *known)
+            return Structure("untraced", [], [], *known)
         activation = type(pending.pop(0)) if pending and type(pending[0]) in (nn.ReLU, nn.Tanh) else None
         dense.append(DenseLayer(linear, activation))
         shape = sizes[:1]
     activations = [layer.activation for layer in dense]
     if activations[-1:] != [None]:
-        return Structure("opaque", [], [], *known)
+        return Structure("untraced", [], [], *known)
     if not front and activations in ([None], [nn.ReLU, None]):
         return Structure("linear" if len(dense) == 1 else "shallow", front, dense, *known)
     return Structure("layers", front, dense, *known)

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.datasets.columns import Columns
+from codim.datasets.rows import listed
 from codim.errors import UserError
 from codim.models.choice import as_classifier, refuse_own_predict
 from codim.models.class_names import labels_like, names_in, places_among
 from codim.models.classifier import Classifier, Network
 from codim.models.estimators import Estimator
 from codim.models.extras import summary_of
-from codim.models.layouts import Layout, layouts_of, orders_of
+from codim.models.layouts import Layout, layouts_of, named_order
 from codim.models.model_inputs import booster_of
 from codim.models.onnx_model import OnnxModel
 from codim.models.onnx_network import NotConvertedError, OnnxNetwork, converted
@@ -26,7 +27,6 @@ from codim.models.structure import is_nearest_neighbor
 
 _PROBED_ROWS = 5  # no image has this many channels, so a convolution can't take the batch for one image
 _SAMPLED_ROWS, _SAMPLED_VALUES = 1000, 2**21
-_CLEARLY = 3  # standard deviations of a sign test
 
 
 @dataclass(frozen=True)
@@ -57,38 +57,45 @@ def suited(
     classes: Sequence[str],
     columns: Columns | None = None,
     device: torch.device | str = "cpu",
-    y: NDArray | None = None,
 ) -> Suited:
     """`model` as a classifier of points like `x` (n, ...), or an error that says why it does not suit them.
 
-    A torch module is moved to `device` and wrapped, so that training the classifier's model trains it. If the model
-    takes an image's channels at either end, the places `y` (n,) of the points' classes show which end it means.
-    They show too where among a table's numbers it takes the categories.
+    A torch module is moved to `device` and wrapped, so that training the classifier's model trains it.
     """
+    names, channels = (getattr(model, stated, None) for stated in ("feature_names_in_", "channels_"))
     model, columns = model.original if isinstance(model, OnnxNetwork) else model, columns or Columns()
     if isinstance(model, nn.Module):
         refuse_own_predict(model)
         model.to(device)
-    rows = np.random.default_rng(0).permutation(len(x))[: np.clip(_SAMPLED_VALUES // x[0].size, 32, _SAMPLED_ROWS)]
-    x, y = x[rows], None if y is None else y[rows]
-    options = _options(model, x, classes, columns, device)
+    x = x[np.random.default_rng(0).permutation(len(x))[: np.clip(_SAMPLED_VALUES // x[0].size, 32, _SAMPLED_ROWS)]]
+    names_columns = _takes_flat_rows(model) or (names is not None and set(names) <= set(columns.names or ()))
+    gets_table = names_columns and not isinstance(model, nn.Module | OnnxModel)  # an estimator matches those itself
+    layouts = _candidate_layouts(x.shape[1:], columns, None if gets_table else names, channels)
+    options = _working_layouts(model, x, classes, columns, layouts, device)
     layout, best = next(options)
-    for other_layout, other in options if y is not None else ():
-        ours, theirs = (each.classifier.predict(x) == each.targets[y] for each in (best, other))
-        if theirs.sum() - ours.sum() > _CLEARLY * math.sqrt((theirs != ours).sum()):
-            note = f"It was then right on {theirs.mean():.0%} of training rows, and otherwise on {ours.mean():.0%}."
-            layout, best = replace(other_layout, note=f"{other_layout.note} {note}"), other
+    if x.ndim > 2 and layout.shape != x.shape[1:] and channels is None and next(options, None):
+        raise UserError(
+            f"the model takes the images, which have the shape {x.shape[1:]}, with their channels at either end. "
+            'In the function that you give to --model, set its `channels_` to "first" or "last".'
+        )
+    took_table = getattr(best.classifier, "columns", None) is columns
+    if columns.categories and not took_table and names is None:
+        features = [columns.feature_name(index) for index in range(x[0].size)]
+        raise UserError(
+            "the model takes each category as a feature of 0 or 1, and does not say in which order. In the function "
+            "that you give to --model, set its `feature_names_in_` to these names, in its own order: "
+            f"{listed(features, most=40)}."
+        )
     notes = [layout.note] if layout.note else []
-    if columns.categories and getattr(best.classifier, "columns", None) is not columns:
-        features = getattr(model, "feature_names_in_", map(columns.feature_name, layout.order or range(x[0].size)))
-        notes.append(f"The model got each category as a feature of 0 or 1, in this order: {', '.join(features)}.")
     if isinstance(best.classifier, Estimator) and (coded := best.classifier.categories(x)).any():
         if (lost := coded & columns.blurred(x)).any():
             raise UserError(
-                f"the model takes {best.classifier.named(lost)} as categories, and their numbers have more digits "
+                f"the model takes {best.classifier.describe(lost)} as categories, and their numbers have more digits "
                 "than a study keeps. Give those categories names or smaller numbers, and fit the model again."
             )
-        notes.append(f"The model takes {best.classifier.named(coded)} as categories, so its attacks leave them alone.")
+        notes.append(
+            f"The model takes {best.classifier.describe(coded)} as categories, so its attacks leave them alone."
+        )
     if isinstance(model, OnnxModel):
         try:
             network = converted(model, layout(columns.in_own_units(x))).to(device)
@@ -96,24 +103,36 @@ def suited(
             notes.append("The ONNX graph was converted to torch, whose outputs match ONNX Runtime's on this data.")
         except NotConvertedError as reason:
             notes.append(f"The model ran in ONNX Runtime, without gradients: {reason}.")
+    best.classifier.has_rounded_rows = True
     return replace(best, notes=notes + best.notes, module=model if isinstance(model, nn.Module) else None)
 
 
-def _options(
-    model: Any, x: NDArray, classes: Sequence[str], columns: Columns, device: torch.device | str
+def _candidate_layouts(shape: tuple[int, ...], columns: Columns, names: Any, channels: str | None) -> list[Layout]:
+    """List the ways to give a model its points that agree with what it states, the plainest first."""
+    if channels not in (None, "first", "last"):
+        raise UserError(f'`channels_` must be "first" or "last", not {channels!r}')
+    if names is not None and columns.names is not None and len(shape) == 1:
+        return [named_order(names, columns, shape[0])]
+    layouts = layouts_of(shape)
+    moved = [each for each in layouts if each.moved and (each.moved[1] == 1) == (channels == "first")]
+    return layouts if channels is None else moved or [each for each in layouts if not each.moved]
+
+
+def _working_layouts(
+    model: Any, x: NDArray, classes: Sequence[str], columns: Columns, layouts: list[Layout], device: torch.device | str
 ) -> Iterator[tuple[Layout, Suited]]:
-    """The first way in which the model takes the points, and then the first for each other order of their values."""
+    """Yield the first way in which the model takes the points, for each place of the channels."""
     probe, taken = x[np.arange(_PROBED_ROWS) % len(x)], set()
     faults: dict[str, Exception] = {}
-    for layout, given, make in _ways(model, x.shape[1:], columns, device):
-        if (layout.moved, layout.order) not in taken:
+    for layout, given, make in _classifier_makers(model, x.shape[1:], columns, layouts, device):
+        if layout.moved not in taken:
             try:
                 (classifier := make()).predict(probe)
                 option = _with_classes(model, classifier, x, classes)
             except Exception as error:  # the user's code may raise anything
                 faults.setdefault(given, error)
             else:
-                taken.add((layout.moved, layout.order))
+                taken.add(layout.moved)
                 yield layout, option
     if not taken:
         if explained := next((error for error in faults.values() if isinstance(error, UserError)), None):
@@ -125,24 +144,23 @@ def _options(
         raise UserError(f"the model does not take this data: {'; '.join(said)}.{advice}")
 
 
-def _ways(
-    model: Any, shape: tuple[int, ...], columns: Columns, device: torch.device | str
+def _classifier_makers(
+    model: Any, shape: tuple[int, ...], columns: Columns, layouts: list[Layout], device: torch.device | str
 ) -> Iterator[tuple[Layout, str, Callable[[], Classifier]]]:
-    """Each is a layout, words for what the model then gets, and a function that makes its classifier."""
-    layouts = layouts_of(shape) + orders_of(columns)
+    """Yield each layout, words for what the model then gets, and a function that makes its classifier."""
     make: Callable[[Layout], Classifier]
     if isinstance(model, nn.Module):
         make = partial(_network, model, shape=shape, columns=columns, device=device)
         if any(weight.ndim == 4 for weight in model.parameters()):  # it would take one row (1, H, W) as a lone image
-            layouts.sort(key=lambda layout: len(layout.shape) != 3)
+            layouts = sorted(layouts, key=lambda layout: len(layout.shape) != 3)
     elif is_nearest_neighbor(model) and not _is_scaled(columns):
         if columns.names is not None:
             model = model.for_columns([columns.feature_name(index) for index in range(shape[0])])
-        layouts, make = layouts[:1], lambda _: as_classifier(model)
+        layouts, make = [Layout(shape)], lambda _: as_classifier(model)
     else:
         make = partial(_estimator, model, shape=shape, units=replace(columns, names=None, categories={}))
-        if columns.names is not None:
-            yield layouts[0], "a table", partial(Estimator, model, columns)
+        if columns.names is not None and not (isinstance(model, OnnxModel) and layouts[0].order):
+            yield Layout(shape), "a table", partial(Estimator, model, columns)
         if _takes_flat_rows(model):
             layouts = [each for each in layouts if len(each.shape) == 1 and columns.names is None]
     for layout in layouts:
@@ -157,7 +175,7 @@ def _network(
     model: nn.Module, layout: Layout, shape: tuple[int, ...], columns: Columns, device: torch.device | str
 ) -> Network:
     adapted = _Adapted(model, layout, shape, columns, device)
-    is_needed = layout != Layout(shape) or adapted.units or adapted.selection is not None
+    is_needed = layout != Layout(shape) or adapted.units
     return Network(adapted if is_needed else model)  # the engines know a plain model's layers
 
 
@@ -172,24 +190,12 @@ class _Adapted(nn.Module):
         # As buffers, these would count as the model's weights, and show a precision that is not its own.
         both = [np.broadcast_to(each, math.prod(shape)).reshape(shape) for each in (columns.scale, columns.offset)]
         self.units = [torch.tensor(each, dtype=torch.float64, device=device) for each in both if _is_scaled(columns)]
-        self.selection = None
-        wanted = getattr(model, "feature_names_in_", None)
-        if wanted is not None and columns.names is not None and len(shape) == 1:
-            features = [columns.feature_name(index) for index in range(shape[0])]
-            dummies = {
-                f"{name}_{value}": f"{name}={value}" for name, values in columns.categories.items() for value in values
-            }
-            wanted = [name if name in features else dummies.get(name, name) for name in wanted]
-            if missing := [name for name in wanted if name not in features]:
-                raise UserError(f"the model needs the columns {', '.join(map(repr, missing))}, which the data lacks.")
-            if list(wanted) != features:
-                self.selection = torch.eye(shape[0], device=device)[:, [features.index(name) for name in wanted]]
 
     def forward(self, x: Tensor) -> Any:
         if self.units:
             scale, offset = (each.to(torch.promote_types(x.dtype, torch.float32)) for each in self.units)
             x = (x * scale + offset).to(x.dtype)
-        return self.model(self.layout(x).contiguous() if self.selection is None else x @ self.selection.to(x.dtype))
+        return self.model(self.layout(x).contiguous())
 
 
 def _estimator(model: Any, layout: Layout, shape: tuple[int, ...], units: Columns) -> Estimator:

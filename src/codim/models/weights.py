@@ -3,7 +3,6 @@
 import pickle
 import re
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path, PosixPath
@@ -27,7 +26,7 @@ _LOSSES = ("criterion.", "loss.", "loss_fn.", "loss_func.", "loss_function.")  #
 def load_weights(model: nn.Module, path: Path | str) -> None:
     """Load the one state dict in a file that fits `model`, running no code from the file.
 
-    Its names may differ from the model's by a prefix, or altogether where no two tensors could be swapped.
+    Its names may differ from the model's by a prefix.
     """
     own = model.state_dict(keep_vars=True)
     if not (states := dict(_states_in(_read(Path(path).expanduser()), ""))):
@@ -98,17 +97,11 @@ def _weights_in(state: State, own: State) -> State:
 
 
 def _pairings(state: State, own: State) -> Iterator[dict[str, str]]:
-    """The ways to give the file's names the model's, none of which could swap two tensors."""
+    """Yield the ways to give the file's names the model's: as they are, and without the prefixes."""
     yield {name: name for name in state}
     (their_stem, theirs), (our_stem, ours) = _without_prefix(state), _without_prefix(own)
     if their_stem.endswith(our_stem) or our_stem.endswith(their_stem):  # fc1 and fc2 need not be layer1 and layer2
         yield _paired(theirs, ours)
-        if set(theirs.values()) == set(ours.values()):
-            return  # the same layers in other sizes are another network
-    yield _paired(_by_layer(state), _by_layer(own))
-    shapes = [_shape(value) for value in own.values()]
-    if len(set(shapes)) == len(shapes) == len(state):
-        yield dict(zip(state, own, strict=True))
 
 
 def _paired(theirs: Mapping[str, Hashable], ours: Mapping[str, Hashable]) -> dict[str, str]:
@@ -125,14 +118,6 @@ def _without_prefix(state: State) -> tuple[str, dict[str, str]]:
     letters = map(set, zip(*names.values(), strict=False))
     shared = "".join(same.pop() for same in takewhile(lambda found: len(found) == 1, letters))
     return re.split("[./]", shared)[-1], {name: plain.removeprefix(shared) for name, plain in names.items()}
-
-
-def _by_layer(state: State) -> dict[str, Hashable]:
-    """Marks a tensor by its name within its layer, and by all of that layer's names and shapes."""
-    layers, split = defaultdict(set), {name: name.rpartition(".") for name in state}
-    for name, (layer, _, part) in split.items():
-        layers[layer].add((part, _shape(state[name])))
-    return {name: (part, frozenset(layers[layer])) for name, (layer, _, part) in split.items()}
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
@@ -152,8 +137,10 @@ def _misfit(state: State, own: State) -> str:
         for side, others in ((theirs, ours), (ours, theirs))
     ]
     faults = [
-        f"only the {owner} has {', '.join(names[:4])}" + f" and {len(names) - 4} more" * (len(names) > 4)
+        f"only the {owner} has {', '.join(names[:4])}" + (f" and {len(names) - 4} more" if len(names) > 4 else "")
         for owner, names in zip(("file", "network"), only, strict=True)
         if names
     ]
-    return f"{'; '.join(faults) or 'their names differ'}. Layers of the same shape are matched only by name."
+    return (
+        f"{'; '.join(faults) or 'their names differ'}. Layers are matched only by name, so name them as the file does."
+    )

@@ -146,7 +146,7 @@ class Synthetic:
 
         They come from each network's radius at every test point, or at a `sample` of so many.
         """
-        measure = self._curve("codim.jobs.network_radii:exact_network", norm, budgets)
+        measure = self._curve(norm, budgets)
         return [
             stages.evaluation(
                 batch,
@@ -164,7 +164,7 @@ class Synthetic:
         self, trained: Iterable[Artifact], norm: str = "2", budgets: Sequence[float] = (), sample: int | None = None
     ) -> list[Artifact]:
         """As `exact`, for networks that no solver takes: the share of the test points that no attack fools."""
-        measure = self._curve("codim.jobs.worst_case:worst_case_curve", norm, budgets)
+        measure = self._curve(norm, budgets, kind="worst_case")
         costs = {batch: stages.passing(batch, sample, _PASSES_A_WORST_CASE) for batch in trained}
         return [
             stages.evaluation(batch, "worst-case", measure, sample=sample, cost=cost, norm=norm)
@@ -174,7 +174,7 @@ class Synthetic:
     def exact_neighbors(
         self, data: Artifact, norm: str = "2", budgets: Sequence[float] = (), sample: int | None = None
     ) -> Artifact:
-        measure = self._curve("codim.jobs.radii:exact_nearest_neighbor", norm, budgets)
+        measure = self._curve(norm, budgets, classifier="nearest_neighbor")
         tested, features = data.hints["test_shape"]
         compared = min(tested, sample or tested) * data.columns.get("n_train", tested)
         cost = Cost(
@@ -183,8 +183,9 @@ class Synthetic:
         others = stages.NEAREST_NEIGHBOR
         return stages.evaluation(data, "exact", measure, sample=sample, cost=cost, classifiers=others, norm=norm)
 
-    def _curve(self, function: str, norm: str, budgets: Sequence[float]) -> Call:
-        return call(function, norm=norm, budgets=budgets or self.config.evaluation.budgets)
+    def _curve(self, norm: str, budgets: Sequence[float], **options: str) -> Call:
+        budgets = budgets or self.config.evaluation.budgets
+        return call("codim.jobs.radii:robust_accuracy", norm=norm, budgets=budgets, **options)
 
     def declaration(
         self,

@@ -16,10 +16,7 @@ from codim.locations import project_root
 from codim.results.planned import Planned, run_module
 
 GRADIENT_ATTACKS = "fgsm", "bim", "pgd"
-RADIUS_KINDS = {  # by the measure that draws the curve
-    "codim.jobs.network_radii:exact_network": "exact",
-    "codim.jobs.worst_case:worst_case_curve": "worst_case",
-}
+RADIUS_MEASURE = "codim.jobs.radii:robust_accuracy"
 
 
 def stored_examples(plan: Planned, path: str, group: str) -> dict[str, NDArray]:

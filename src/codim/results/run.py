@@ -19,7 +19,7 @@ from codim.errors import UserError
 from codim.jobs.job import Job
 from codim.jobs.trial import Trial
 from codim.results.choosing import matching, refuse_several
-from codim.results.examples import GRADIENT_ATTACKS, RADIUS_KINDS, fresh_examples, stored_examples
+from codim.results.examples import GRADIENT_ATTACKS, RADIUS_MEASURE, fresh_examples, stored_examples
 from codim.results.planned import Planned, plan_of
 
 Place = str | os.PathLike[str]
@@ -138,7 +138,8 @@ class Run:
         ]
         gradient = () if offered else GRADIENT_ATTACKS
         for measure in (jobs[each]["settings"]["measure"] for each in self._evaluations):
-            if kind := RADIUS_KINDS.get(measure["call"]):
+            if measure["call"] == RADIUS_MEASURE and "classifier" not in measure["with"]:
+                kind = measure["with"].get("kind", "exact")
                 shared = {"norm": measure["with"]["norm"], "_budgets": measure["with"]["budgets"]}
                 offered += [{"attack": attack} | shared for attack in (kind, *gradient)]
         if not offered:

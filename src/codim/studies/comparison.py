@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from codim.analysis.curves import beyond
+from codim.analysis.curves import Curve
 from codim.analysis.intervals import Interval, paired_interval, share_interval
 from codim.analysis.measurement import Measurement
+from codim.certify.radius import beyond
 from codim.config.study import BASELINE
 
 _MOST_BUDGETS, _WIDEST_LINEAR, _MOST_DECADES, _HAIRLINE_GAP = 24, 10, 7, 100
@@ -72,12 +73,12 @@ class Comparison:
         return pd.DataFrame(self._shares(model, budgets, slice(None)))
 
     def _shares(self, model: str, budgets: list[float], rows: Any) -> dict[str, Any]:
-        unfooled, proved = (self.survives(model, budgets, end)[:, rows] for end in ("distance", "lower"))
-        n_open, count = (unfooled & ~proved).sum(1), unfooled.shape[1]
-        accuracy, low, high = np.transpose([share_interval(kept, count) for kept in unfooled.sum(1)])
+        curve = Curve(*(self.survives(model, budgets, end)[:, rows] for end in ("lower", "distance")))
+        n_open, count = curve.open.sum(1), curve.open.shape[1]
+        accuracy, low, high = np.transpose([share_interval(kept, count) for kept in curve.unfooled.sum(1)])
         table = {"model": model, "norm": self.options["norm"], "epsilon": budgets}
         table |= {"kind": np.where(n_open, "worst_case", "exact"), "accuracy": accuracy, "low": low, "high": high}
-        return table | {"proved_accuracy": proved.mean(1), "n_points": count, "n_open": n_open}
+        return table | {"proved_accuracy": curve.proved.mean(1), "n_points": count, "n_open": n_open}
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:

@@ -31,7 +31,7 @@ def given_model(
 
 
 def suited_to(model: Any, dataset: Dataset, description: Description, device: str) -> Suited:
-    return suited(model, dataset.x_train, description.classes, description.own, select_device(device), dataset.y_train)
+    return suited(model, dataset.x_train, description.classes, description.own, select_device(device))
 
 
 def given_radii(trial: Trial, *, describe: Callable[[], Description], device: str, **attack: Any) -> Measurement:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from io import BytesIO
 from itertools import product
 from typing import Any
@@ -11,11 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from codim.analysis.curves import beyond
 from codim.analysis.measurement import Measurement
-from codim.attacks.worst_case import worst_case
-from codim.certify.brackets import attacked
-from codim.certify.exact import solved
+from codim.certify.brackets import bracket
 from codim.certify.radius import Radius
 from codim.datasets.description import Description
 from codim.geometry.norms import NormLike
@@ -50,25 +46,16 @@ def radii(
     data, x, more = trial.dataset, trial.x, {}
     others = data.x_train[:: 1 + len(data.x_train) // _PROBED_ROWS]
     threat = Threat.around(x, norm, data.bounds, data.fixed)
-    attack = partial(
-        worst_case, classifier, norm=norm, bounds=data.bounds, fixed=data.fixed, others=others, effort=effort
-    )
+    budgets = budgets and [*budgets, trial.facts.get("trained_at", 0)]
     with flushed_denormals():
-        if found := solved(classifier, x, y, threat, effort):
-            found, facts["method"] = attacked(found, classifier, x, y, threat, others), "solver"
+        found, attacks = bracket(classifier, x, y, threat, "both", effort, budgets=budgets, gates=gates, others=others)
+        if attacks is None:
+            facts["method"] = "solver"
+        elif classifier.has_gradients:
+            facts |= {"method": "gradients", "n_stalled": int(attacks.stalled.sum())}
+            more["gradient_distance"] = attacks.gradient_distance
         else:
-            budgets = budgets and [*budgets, trial.facts.get("trained_at", 0)]
-            worst, gates = attack(x, y, budgets), [eps for eps in gates if eps not in (budgets or ())]
-            found = Radius.between(np.zeros(len(x)), worst.distance.astype(float), worst.witness)
-            facts["method"] = "gradients" if isinstance(classifier, Network) else "queries"
-            if isinstance(classifier, Network):
-                facts["n_stalled"], more["gradient_distance"] = int(worst.stalled.sum()), worst.gradient_distance
-        for eps in gates if isinstance(classifier, Network) else ():
-            if (passing := (beyond(found.upper, [eps]) & ~beyond(found.lower, [eps]))[0]).any():
-                worst = attack(x[passing], y[passing], [eps])
-                found = found.lowered(np.flatnonzero(passing), worst.distance, worst.witness)
-                if (by_gradients := more.get("gradient_distance")) is not None:
-                    by_gradients[passing] = np.minimum(by_gradients[passing], worst.gradient_distance)
+            facts["method"] = "queries"
         more |= mistakes(found, lambda points: names_of(classifier.predict(points)))
         if description.from_images:
             more |= _in_whole_pixels(classifier, x, y, found, description)

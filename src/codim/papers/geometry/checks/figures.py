@@ -50,7 +50,7 @@ def _certified(study: Synthetic) -> Declaration:
 
 def _certified_mnist(images: MnistStudy) -> Declaration:
     mnist = images.mnist
-    exact = call("codim.jobs.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
+    exact = call("codim.jobs.radii:robust_accuracy", classifier="nearest_neighbor", norm="inf", budgets=mnist.budgets)
     cost, others = images.search_cost(mnist.test_images, SECONDS_AN_EXACT_RADIUS), stages.NEAREST_NEIGHBOR
     radii = stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=cost, classifiers=others)
     return Declaration(

@@ -4,13 +4,13 @@ import numpy as np
 
 from codim.analysis.measurement import Measurement
 from codim.datasets.dataset import Dataset
-from codim.jobs.radii import exact_nearest_neighbor
+from codim.jobs.radii import robust_accuracy
 from codim.jobs.trial import Trial
 
 
 def exact_with_guarantee(trial: Trial, *, budgets: list[float], reach: float, cover: float | None) -> Measurement:
     """`guarantee` is the L2 budget up to which Theorem 3 rules out errors. Circles' cover is measured."""
-    measured = exact_nearest_neighbor(trial, norm="2", budgets=budgets)
+    measured = robust_accuracy(trial, norm="2", budgets=budgets, classifier="nearest_neighbor")
     measured.table["guarantee"] = max(0, reach - (cover or circles_cover(trial.dataset)) / 2)
     return measured
 

@@ -8,7 +8,7 @@ from scipy.special import bdtr
 
 from codim.analysis.curves import radius_curve
 from codim.analysis.measurement import Measurement
-from codim.certify.exact import exact_radius
+from codim.certify.brackets import exact_radius
 from codim.certify.radius import Radius
 from codim.certify.relu_bound import margin_bounds
 from codim.geometry.linf_axis import distance_to_linf_axis
