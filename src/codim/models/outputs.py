@@ -81,12 +81,15 @@ class Origins(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._known: WeakIdKeyDictionary = WeakIdKeyDictionary()
+        self.ranked: WeakIdKeyDictionary = WeakIdKeyDictionary()  # for each argmax over a last axis, its scores
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         sources = frozenset[int]().union(*(self.of(tensor) for _, tensor in _tensors((args, kwargs or {}), ())))
         for _, tensor in _tensors([args[0] if getattr(func, "__name__", "") == "__setitem__" else result], ()):
             self._known[tensor] = sources
+        if getattr(func, "__name__", "") == "argmax" and (*args[1:2], (kwargs or {}).get("dim"))[0] in (1, -1):
+            self.ranked[result] = args[0]
         return result
 
     def of(self, tensor: Tensor) -> frozenset[int]:
@@ -126,10 +129,10 @@ def place_of(output: Any, x: Tensor, origins: Origins | None = None) -> Place:
     )
 
 
-def holds_labels(output: Any, x: Tensor) -> bool:
-    """Whether, among other things, it has one value for each row of `x` that is whole, or is named as a label."""
+def holds_other_labels(output: Any, scores: Tensor, x: Tensor, origins: Origins) -> bool:
+    """Whether the `output` for the rows `x` has labels that are not known to be the argmax of its `scores`."""
     return any(
-        place and tensor.ndim and len(tensor) == tensor.numel() == len(x)
+        place and tensor.ndim and len(tensor) == tensor.numel() == len(x) and origins.ranked.get(tensor) is not scores
         for place, tensor in _tensors(output, ())
         if not tensor.is_floating_point() or "label" in str(place).lower()
     )

@@ -23,7 +23,7 @@ from codim.models.outputs import (
     at_place,
     can_be,
     far_scores,
-    holds_labels,
+    holds_other_labels,
     place_of,
     score_kind,
 )
@@ -126,13 +126,14 @@ class Reader:
         if self.place is None:
             with Origins() as origins:
                 output = output if isinstance(output, Tensor) else self.model(given := given.to(self.dtype, copy=True))
-            if holds_labels(output, given):
+            place = place_of(output, given, origins)
+            if holds_other_labels(output, at_place(output, place), given, origins):
                 raise UserError(
                     "the model returns labels beside its scores, and those may not follow the scores. If its label is "
                     'always its highest score, say so with codim.Returning(model, "logits"). Otherwise give a function '
                     "that returns its labels."
                 )
-            self.place = place_of(output, given, origins)
+            self.place = place
         scores = as_rows(at_place(output, self.place), len(given))
         if scores.dtype in (torch.float16, torch.bfloat16):
             self.slack = 2 * torch.finfo(scores.dtype).eps
