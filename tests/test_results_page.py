@@ -62,7 +62,9 @@ def checkout(built, tmp_path, monkeypatch):
 def test_the_page_is_of_the_run_and_names_it(checkout):
     SCRIPT["write"]([], PART)
     page, gallery = (Path(f"docs/{name}.md").read_text(encoding="utf-8") for name in ("results", "gallery"))
-    assert page.index("falls from 87% to 43%") < page.index("](gallery/fig10.png)") < page.index("\n|")
+    opening = page.partition("](gallery/fig10.png)")[0]
+    (headline,) = re.findall(r"^\| \*\*.*", opening, re.MULTILINE)
+    assert headline.startswith("| **reproduced** | On Planes, Adam's") and "adam: 0.44 [" in headline
     assert "snakemake --configfile config/reference.yaml --config 'figures=[fig1,fig10]' --cores all" in page
     assert "replace some of that file's settings" in page and "](#what-stays-untested)" in page
     assert "on Abacus 3000, with torch 1.0, by codim 9.9 at commit `abc123`" in page

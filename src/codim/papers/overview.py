@@ -1,18 +1,45 @@
-"""What figures/report.html and docs/results.md both say of a run: its findings, its counts and its verdicts."""
+"""What figures/report.html and docs/results.md both say of a run: its headlines, its counts and its verdicts."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from codim.papers.claim import ANSWERS, CLOSE, SCALES, VERDICTS, Claim
-from codim.papers.findings import INTRODUCTION, findings
-from codim.papers.statements import Row, listed
 from codim.papers.verdicts import CLAIMS, EXPERIMENTS
 from codim.plots.page import read_figure_table
 
+Row = Mapping[str, Any]  # of claims.csv, or of checks.csv with its answer as a `verdict`
+
+_INTRODUCTION = (
+    "Data often lie on a surface that has far fewer dimensions than the space around it. The number of dimensions "
+    "left over is the codimension. An attack moves a test point by at most a budget ε to make a classifier err, and "
+    "robust accuracy is the share of test points that no such move can turn into an error. Where we call it "
+    "exact, no stronger attack can lower it. For networks it is a mean over retrainings, which start from "
+    "different random weights, without any whose training failed.",
+    "The first paper, Khoury and Hadfield-Menell's “On the Geometry of Adversarial Examples” (arXiv 1811.00525), "
+    "argues that a high codimension makes networks easy to attack. Its datasets are Circles (two concentric circles) "
+    "and Planes (two parallel squares), whose classes are 2 apart, so that the best classifier is robust up to "
+    "ε = 1. It compares networks with 1-NN, which gives a point the label of its nearest training point. The second "
+    "paper, Gilmer et al.'s “Adversarial Spheres” (arXiv 1801.02774), argues that in many dimensions even very rare "
+    "errors lie near most points. We know its numbers from a summary of it.",
+)
+# The claims and checks that open the page. They are the same whatever their verdicts.
+HEADLINES = (
+    "circles-adam-exact",
+    "circles-cause",
+    "planes-adam-exact",
+    "planes-sound-adversary",
+    "cover-helps",
+    "planes-nn-exact",
+    "planes-nn-staggered",
+    "mnist-bim-beyond",
+    "mnist-nn-better-exact",
+    "spheres-relu-no-errors",
+    "spheres-relu-attack",
+    "spheres-errors-are-near",
+)
 _LEAD_FIGURES = {
     "adversaries": "Each panel shows networks on Planes that were trained against one attack, and each curve is one "
     "codimension. The best classifier would stay at 1 until the budget reaches 1.",
@@ -45,16 +72,18 @@ _CHECKS = "Our own checks"
 
 def overview(folder: Path, figures: Sequence[str]) -> dict[str, Any]:
     """Plain text for a page's template, from the tables in `folder`. The page shows these `figures`."""
-    table = cache(lambda name: read_figure_table(folder / f"{name}.pdf"))
-    rows = {row["id"]: row for name in ("claims", "checks") for row in map(_as_verdict, table(name).to_dict("records"))}
+    tables = [read_figure_table(folder / f"{name}.pdf") for name in ("claims", "checks")]
+    rows = {row["id"]: _as_verdict(row) for table in tables for row in table.to_dict("records")}
+    cells = {claim.id: _cells(claim, rows[claim.id]) for claim in CLAIMS if claim.id in rows}
     groups = {name: [each for each in claims if each.aspect != "check"] for name, claims in EXPERIMENTS.items()}
     groups[_CHECKS] = [claim for claim in CLAIMS if claim.aspect == "check"]
     verdicts = {claim.id: rows[claim.id]["verdict"] if claim.id in rows else "untested" for claim in CLAIMS}
     counts = {name: Counter(verdicts[claim.id] for claim in claims) for name, claims in groups.items()}
-    answers, lead = counts.pop(_CHECKS), next(name for name in (*_LEAD_FIGURES, *figures) if name in figures)
+    answers = counts.pop(_CHECKS)
+    lead = next(name for name in (*_LEAD_FIGURES, *figures) if name in figures)
     return {
-        "introduction": INTRODUCTION,
-        "findings": findings(rows, table),
+        "introduction": _INTRODUCTION,
+        "headlines": [cells[name] for name in HEADLINES if name in cells],
         "lead": {"name": lead, "guide": _LEAD_FIGURES.get(lead, "")},
         "totals": _totals(sum(counts.values(), Counter()), answers, sum(row["close"] for row in rows.values())),
         "counts": {name: [count[verdict] for verdict in VERDICTS] for name, count in counts.items()},
@@ -67,7 +96,7 @@ def overview(folder: Path, figures: Sequence[str]) -> dict[str, Any]:
             if verdicts[claim.id] == "untested"
         ],
         "groups": [
-            {"title": name, "own": name == _CHECKS, "rows": [_shown(claim, rows[claim.id]) for claim in judged]}
+            {"title": name, "own": name == _CHECKS, "rows": [cells[claim.id] for claim in judged]}
             for name, claims in groups.items()
             if (judged := [claim for claim in claims if claim.id in rows])
         ],
@@ -79,8 +108,10 @@ def _as_verdict(row: Row) -> Row:
 
 
 def _totals(claims: Counter[str], answers: Counter[str], close: int) -> str:
-    judged = listed([f"{claims[verdict]} {verdict}" for verdict in VERDICTS if claims[verdict]])
-    answered = listed([f"{answers[key]} “{word}”" for key, word in zip(VERDICTS, ANSWERS, strict=True) if answers[key]])
+    judged = _in_words([f"{claims[verdict]} {verdict}" for verdict in VERDICTS if claims[verdict]])
+    answered = _in_words(
+        [f"{answers[key]} “{word}”" for key, word in zip(VERDICTS, ANSWERS, strict=True) if answers[key]]
+    )
     return (
         f"We judge {claims.total()} claims of the papers, with these verdicts: {judged}. We also ask "
         f"{answers.total()} questions of our own, which are no verdict on the papers, with these answers: {answered}. "
@@ -88,9 +119,16 @@ def _totals(claims: Counter[str], answers: Counter[str], close: int) -> str:
     )
 
 
+def _in_words(items: Sequence[str]) -> str:
+    """Join `items` as in "a, b and c"."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
 def _why_untested(claim: Claim, row: Row | None) -> str:
     if row is None:
-        lacking = listed(claim.tables)
+        lacking = _in_words(claim.tables)
     elif row["scale"] == "smoke":
         lacking = "the paper's settings, and more than a token amount of training and testing"
     elif SCALES.index(row["scale"]) < SCALES.index(claim.needs):
@@ -100,16 +138,19 @@ def _why_untested(claim: Claim, row: Row | None) -> str:
     return f"This run lacks what a verdict takes: {lacking}."
 
 
-def _shown(claim: Claim, row: Row) -> dict[str, Any]:
+def _cells(claim: Claim, row: Row) -> dict[str, Any]:
+    """The text of a claim's line in a table of verdicts."""
     notes = [f"{_ASPECTS[claim.aspect]} ({claim.source}). Reported: {claim.paper}."] if claim.source else []
-    notes += [row["caveat"]] if isinstance(row["caveat"], str) else []  # an empty one is read as NaN
-    notes += [_why_untested(claim, row) if row["verdict"] == "untested" else f"Scale: {row['scale']}."]
+    if isinstance(row["caveat"], str):  # an empty one is read as NaN
+        notes.append(row["caveat"])
+    notes.append(_why_untested(claim, row) if row["verdict"] == "untested" else f"Scale: {row['scale']}.")
     parts = str(row["parts"]).removeprefix("'")  # the CSV guards a leading minus sign from spreadsheets
     return {
         "verdict": row["verdict"],
         "label": row.get("answer", row["verdict"]),
         "close": row["close"],
         "claim": claim.claim,
+        "source": claim.source or "Our own check",
         "note": " ".join(notes),
         "figures": claim.tables,
         "criterion": row["criterion"],

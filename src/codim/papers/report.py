@@ -1,4 +1,4 @@
-"""The page of the whole reproduction: the findings, the verdicts, and then each figure."""
+"""The page of the whole reproduction: the headlines, the verdicts, and then each figure."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from codim.provenance import recorded_in
 
 
 def reproduction_page(folder: Path, figures: list[dict[str, Any]], **page: Any) -> bytes:
-    """Each figure has a `name`, a `title`, a `caption` and its `settings`. Its files are in `folder`.
+    """Write the report's HTML from the figures' files in `folder`.
 
+    Each figure has a `name`, a `title`, a `caption` and its `settings`.
     `page` has the `digest`, the `provenance`, and whether the figures show their own `footnotes`.
     """
     shown = {figure["name"]: figure | _contents(folder / f"{figure['name']}.pdf") for figure in figures}
