@@ -8,10 +8,11 @@ from codim.comparisons.settings import DATA_KEYS, KEYS, Setting, manifold_of, ow
 from codim.config import Config
 from codim.config.comparison import MANIFOLDS, Comparison
 from codim.errors import UserError
+from codim.geometry.sampling_conditions import grid_side
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Published, call
 from codim.plan.declaration import Declaration
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, grid_side
+from codim.plan.synthetic import ENGINES_OFF, Synthetic
 
 _TEST_POINTS_UNDER_LINF = 200  # where an exact radius takes ten times as long, or more
 _MOST_CURVES = 6

@@ -9,8 +9,8 @@ from typing import Any
 from codim.config import Config
 from codim.config.comparison import MANIFOLDS, Comparison
 from codim.errors import UserError
+from codim.geometry.sampling_conditions import grid_side
 from codim.plan.calls import Call, call, parameters_of
-from codim.plan.synthetic import grid_side
 
 DATA_KEYS = "manifold", "dimension", "codim", "samples", "noise", "classes"
 _MOST_SETTINGS, _MOST_VALUES, _MOST_WEIGHTS = 200, 2**29, 10**8

@@ -8,7 +8,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from codim.geometry.hypotheses import check_whole
 from codim.geometry.norms import NormLike, as_norm
+from codim.geometry.sampling_conditions import grid_side
 
 Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
 
@@ -26,9 +28,9 @@ class Manifold(ABC):
     """
 
     def __init__(self, dimension: int, codim: int, classes: int = 2) -> None:
-        for name, value, least in (("dimension", dimension, 1), ("codim", codim, 1), ("classes", classes, 2)):
-            if value < least or value != int(value):
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value}")
+        check_whole("dimension", dimension)
+        check_whole("codim", codim)
+        check_whole("classes", classes, 2)
         self.classes = int(classes)
         self.dimension = int(dimension)
         self.codim = int(codim)
@@ -93,7 +95,7 @@ class Hypersurfaces(Manifold):
 
 
 def reach_across(gap: float, norm: NormLike, span: int) -> float:
-    """Of parallel surfaces `gap` apart, whose normals take every direction in `span` coordinates.
+    """The reach of parallel surfaces `gap` apart, whose normals take every direction in `span` coordinates.
 
     Under L∞ they are closest where the normal is a diagonal.
     """
@@ -179,7 +181,7 @@ class Planes(Manifold):
         spacing = 2 * cover / math.sqrt(self.dimension)
         if not 0 < spacing < 2 * self.half_side:
             raise ValueError(f"cover must be positive and leave two grid points an axis, not {cover}")
-        count = math.ceil(2 * self.half_side / spacing)
+        count = grid_side(self.dimension, cover, self.half_side)
         if self.classes * count**self.dimension * self.ambient_dimension > 2**29:
             raise ValueError(f"a {cover}-cover needs {count}^{self.dimension} points a plane: over 2 GB")
         return (np.arange(count) - (count - 1) / 2) * spacing, spacing
@@ -193,4 +195,5 @@ class Planes(Manifold):
         return x, y
 
     def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
-        return vectors * (np.arange(self.ambient_dimension) < self.dimension)
+        along_plane = np.arange(self.ambient_dimension) < self.dimension
+        return vectors * along_plane

@@ -9,6 +9,12 @@ from codim.geometry.hypotheses import as_exponent, check_below_reach, check_whol
 from codim.geometry.norms import NormLike
 
 
+def grid_side(dimension: int, cover: float, half_side: float = 10.0) -> int:
+    """The number of points along each axis of the grid that is a δ-cover of a cube, for δ = `cover`."""
+    spacing = 2 * cover / math.sqrt(dimension)
+    return math.ceil(2 * half_side / spacing)
+
+
 def nearest_neighbor_cover(reach: float, eps: float, *, noise: float = 0.0, norm: NormLike = 2) -> float:
     """The largest δ at which 1-NN, trained on any δ-cover, is sure to be robust to changes of length `eps`.
 

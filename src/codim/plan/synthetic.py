@@ -7,6 +7,7 @@ from typing import Any
 
 from codim.config import Config
 from codim.errors import UserError
+from codim.geometry.sampling_conditions import grid_side
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
 from codim.plan.calls import flattened, parameters_of
@@ -244,11 +245,6 @@ class Synthetic:
             changes_note(changes, "the paper's"),
         ]
         return Declaration(caption, draw, evaluations, notes=notes, scale="smoke" if smoke else "paper")
-
-
-def grid_side(dimension: int, cover: float) -> int:
-    """The points along each axis of Planes' training grid."""
-    return math.ceil(10 * math.sqrt(dimension) / cover)
 
 
 def _with_method(trainer: Call, method: dict[str, Call | None], recipe_changed: bool) -> Call:
