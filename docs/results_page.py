@@ -24,12 +24,14 @@ _WIDTH = 1400  # pixels, at which a figure's smallest type is still sharp
 
 
 def write(configfiles: Sequence[str] = (), overrides: Sequence[str] = ()) -> str:
-    """Works in the checkout's root, and says what it did. The run had these options on top of `CONFIG`."""
+    """Write the pages in the checkout's root, and say what was done. The run had these options on top of `CONFIG`."""
     try:
         catalogue = planned(config_values(map(Path, [CONFIG, *configfiles]), parse_config(list(overrides))))
     except ValueError as error:
         raise UserError(str(error)) from None
-    options = shlex.join(["--configfile", CONFIG, *configfiles, *["--config"] * bool(overrides), *overrides])
+    options = shlex.join(["--configfile", CONFIG, *configfiles])
+    if overrides:
+        options += f" --config {shlex.join(overrides)}"
     figures = {name: made for name, made in catalogue.page.inputs.items() if isinstance(made, Published)}
     folder, command = Path(catalogue.folder), f"snakemake {options} --cores all"
     if not any(path.exists() for made in figures.values() for path in made.paths):
@@ -43,7 +45,7 @@ def write(configfiles: Sequence[str] = (), overrides: Sequence[str] = ()) -> str
         "record": recorded_in(folder / "claims.pdf"),  # its digest covers every figure's, so its commit makes them all
         "figures": {name: {"title": title(name), "caption": made.caption} for name, made in figures.items()},
     }
-    pages = {name: _filled(f"{name}.jinja", values) for name in ("results.md", "gallery.md")}
+    pages = {name: _render(f"{name}.jinja", values) for name in ("results.md", "gallery.md")}
     GALLERY.mkdir(parents=True, exist_ok=True)
     for name in figures:
         shrink(folder / f"{name}.png", GALLERY / f"{name}.png")
@@ -67,14 +69,14 @@ def shrink(figure: Path, copy: Path) -> None:
     picture.quantize(method=Image.Quantize.FASTOCTREE).save(copy, optimize=True)
 
 
-def _filled(template: str, values: dict[str, Any]) -> str:
+def _render(template: str, values: dict[str, Any]) -> str:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, finalize=_as_text)
     return environment.get_template(template).render(values, anchor=_anchor)
 
 
 def _as_text(value: Any) -> Any:
-    """Markdown shows it as it is, unless the template marks it `safe`."""
+    """Escape a value so that Markdown shows it as it is, unless the template marks it `safe`."""
     return value if hasattr(value, "__html__") else re.sub(r"[\\`*|$]|<(?! )|(?<=\])\(|\b_|_\b", r"\\\g<0>", str(value))
 
 

@@ -44,7 +44,7 @@ def _lower_end(mean: float, variance: float, count: float) -> float:
 
 
 def widened(interval: Interval, values: ArrayLike) -> Interval:
-    """An `interval` over points, with Student's over each network's `values` added to its arms in quadrature."""
+    """Widen an `interval` over points by Student's over each network's `values`, adding their arms in quadrature."""
     if np.size(values) < 2:
         return interval
     between, (value, low, high) = mean_interval(values), interval

@@ -14,7 +14,7 @@ from codim.jobs.datasets import checked_dataset
 
 
 def sampled(manifold: Callable[[], Manifold], samples: int, noise: float, seed: int = 0) -> Dataset:
-    """`samples` uniform points of each class, for training and again for testing."""
+    """Draw `samples` uniform points of each class, for training and again for testing."""
     shape, rng = manifold(), np.random.default_rng(seed)
     return _noisy(Dataset(*shape.sample(samples, rng), *shape.sample(samples, rng)), noise, seed)
 
@@ -24,7 +24,7 @@ def grid(planes: Callable[[], Planes], cover: float, noise: float) -> Dataset:
 
 
 def own_manifold(function: partial[Any], name: str, features: int, classes: int, noise: float) -> Dataset:
-    """`function` returns a `Dataset`, or points and labels. Zeros fill its points up to so many `features`."""
+    """The dataset from a user's `function`, checked, and filled with zeros up to so many `features`."""
     contract = Contract("manifold", name, function)
     if not isinstance(made := contract(), Dataset):
         contract.require(isinstance(made, tuple) and len(made) == 2, "return a Dataset, or a pair (x, y)", made)
@@ -35,9 +35,9 @@ def own_manifold(function: partial[Any], name: str, features: int, classes: int,
     contract.require(
         len(shape) == 2 and shape[1] <= features, f"give up to dimension + codim = {features} coordinates", shape
     )
-    every = labels == list(range(classes)) and len(data.y_test) and data.y_test.max() < classes
+    all_classes = labels == list(range(classes)) and len(data.y_test) and data.y_test.max() < classes
     found = f"the training labels {labels} and the test labels {np.unique(data.y_test).tolist()}"
-    contract.require(every, f"label its points 0 to {classes - 1}, since classes is {classes}", found)
+    contract.require(all_classes, f"label its points 0 to {classes - 1}, since classes is {classes}", found)
     contract.require(not np.array_equal(data.x_train, data.x_test), "give test points other than its training points")
     if extra := features - shape[1]:
         contract.require(
@@ -49,7 +49,7 @@ def own_manifold(function: partial[Any], name: str, features: int, classes: int,
 
 
 def _noisy(data: Dataset, noise: float, seed: int = 0) -> Dataset:
-    """Normal noise on every coordinate. It has its own stream, so all its levels share their clean points."""
+    """Add normal noise to every coordinate. It has its own stream, so all its levels share their clean points."""
     if not noise:
         return data
     rng = np.random.default_rng([seed, 1])

@@ -20,7 +20,7 @@ _MOST_CURVES = 6
 
 @dataclass(frozen=True)
 class Compared(Declaration):
-    """Its settings join the table only when it is drawn. In the cached files they would keep figures from sharing."""
+    """A comparison's figure. Its settings join the table when it is drawn: in cached files they would stop sharing."""
 
     described: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the evaluation's name
 
@@ -38,9 +38,9 @@ class Compared(Declaration):
 
 def declare(config: Config, taken: Iterable[str], others: Iterable[Published] = ()) -> dict[str, Declaration]:
     """The config's comparisons, none of which may have a name that is `taken`. They share the `others`' networks."""
-    trained = {
-        made.name for figure in others if config.comparisons for made in figure.own_jobs if made.stage == "train"
-    }
+    if not config.comparisons:
+        return {}
+    trained = {made.name for figure in others for made in figure.own_jobs if made.stage == "train"}
     declared, names = {}, {name.lower() for name in taken}  # some file systems ignore case
     for name, comparison in config.comparisons.items():
         try:
@@ -119,7 +119,7 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
 
 
 def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: int) -> list[Artifact]:
-    """What equals the paper's is left unsaid, or said as the paper's figures say it, so that the digests agree."""
+    """Declare a setting's networks. What equals the paper's is said as its figures say it, so the digests agree."""
     training, usual = study.config.training, study.architecture(data)
     sizes = usual["with"] | {"hidden_units": setting.hidden_units or 0}
     if (setting.hidden_layers, setting.activation) == (1, "relu"):
@@ -131,7 +131,8 @@ def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: i
     if setting.eps:  # the steps keep their share of the budget
         against |= {"eps": setting.eps, "step_size": training.step_size * (setting.eps / training.eps)}
     recipe: dict[str, Any] = {"learning_rate": setting.learning_rate, "epochs": setting.epochs}
-    recipe |= {"weight_decay": setting.weight_decay} if setting.weight_decay else {}
+    if setting.weight_decay:
+        recipe["weight_decay"] = setting.weight_decay
     chosen: dict[str, Any] = {"retrainings": retrainings, "architecture": architecture, "against": against}
     return study.networks(data, setting.optimizer, setting.adversary, **recipe, **chosen)
 
@@ -154,7 +155,7 @@ def _varied(comparison: Comparison, settings: Sequence[Setting]) -> list[str]:
 
 
 def _curve_keys(varied: Sequence[str], settings: Sequence[Setting]) -> list[str]:
-    """Those that vary within a panel: one of the data's, or else as many of the network's as stay legible."""
+    """The keys that vary within a panel: one of the data's, or else as many of the network's as stay legible."""
     keys = [key for key in varied if key not in ("manifold", "norm")]
     if of_data := [key for key in keys if key in DATA_KEYS]:
         return ["codim"] if "codim" in keys else of_data[-1:]
@@ -175,8 +176,11 @@ def _notes(config: Config, comparison: Comparison, settings: Sequence[Setting], 
         shared["planes.cover"] = [config.planes.cover]
     if _values(settings, "eps"):
         shared["training.steps"] = [config.training.steps]
-    texts = {key: [f"{each:g}" if isinstance(each, float) else str(each) for each in shared[key]] for key in shared}
-    notes = [f"Settings: {', '.join(key + ' ' + ' or '.join(values) for key, values in texts.items())}."]
+    phrases = []
+    for key, values in shared.items():
+        texts = [f"{each:g}" if isinstance(each, float) else str(each) for each in values]
+        phrases.append(f"{key} {' or '.join(texts)}")
+    notes = [f"Settings: {', '.join(phrases)}."]
     if retrainings > 1:
         notes.append(f"Means of {retrainings} retrainings, with 95% intervals over them and the test points.")
     else:

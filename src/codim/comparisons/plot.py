@@ -1,5 +1,6 @@
 """A comparison's robust accuracy against the budget, with 1-NN's beside it."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,7 +29,8 @@ def comparison_panels(table: pd.DataFrame, *, curves: Sequence[str], by: Sequenc
     of_networks = [key for key in curves if table.loc[neighbors, key].isna().all()]
     series = [describe(rows, curves) for rows in _groups(table[~neighbors] if of_networks else table, curves)]
     columns = _columns(len(shown), len(_groups(table, of_data)))
-    figure, axes = panels(-(-len(shown) // columns), columns, height=2.9 if len(shown) <= columns else 2.3, sharey=True)
+    lines = math.ceil(len(shown) / columns)
+    figure, axes = panels(lines, columns, height=2.9 if lines == 1 else 2.3, sharey=True)
     for index, name in enumerate(series):  # for the legend
         axes[0, 0].plot([], [], linestyle="", label=name, **series_style(index))
     for kind in table["kind"].unique():
@@ -51,7 +53,7 @@ def comparison_panels(table: pd.DataFrame, *, curves: Sequence[str], by: Sequenc
 
 
 def _groups(table: pd.DataFrame, keys: Sequence[str]) -> list[pd.DataFrame]:
-    """In the order of the config's lists."""
+    """Split the table by its `keys`, in the order of the config's lists."""
     return [rows for _, rows in table.groupby([table[key].factorize()[0] for key in keys])] if keys else [table]
 
 
@@ -64,6 +66,7 @@ def _panels(data: pd.DataFrame, by: Sequence[str], of_data: Sequence[str]) -> It
 
 
 def _columns(count: int, datasets: int) -> int:
-    """A row for each dataset's panels, where they fit one."""
+    """The number of panels in a row. Each dataset gets a row of its own, where its panels fit one."""
     most = min(4, max(1, int(mpl.rcParams["figure.figsize"][0] / _LEAST_INCHES_A_PANEL)))
-    return count // datasets if count % datasets == 0 and 2 <= count // datasets <= most else min(count, 3, most)
+    each, left_over = divmod(count, datasets)
+    return each if not left_over and 2 <= each <= most else min(count, 3, most)

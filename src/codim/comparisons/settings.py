@@ -23,7 +23,7 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Setting:
-    """One curve's. A key is None where it has no meaning, as `eps` has none in natural training."""
+    """The settings of one curve. A key is None where it has no meaning, as `eps` has none in natural training."""
 
     manifold: str
     dimension: int
@@ -72,7 +72,7 @@ def settings_of(comparison: Comparison, config: Config) -> list[Setting]:
 
 
 def manifold_of(manifold: str, dimension: int, codim: int, classes: int) -> Call:
-    """One of ours. Neighbouring classes are 2 apart on all of them."""
+    """The call that builds one of our manifolds. Neighbouring classes are 2 apart on all of them."""
     if manifold == "tori":
         return call("codim:Tori", codim=codim, classes=classes)
     if manifold in ("circles", "spheres"):
@@ -98,8 +98,10 @@ def _completed(asked: dict[str, Any], config: Config) -> Setting:
     defaults = training.model_dump(include={"hidden_units", "learning_rate", "epochs"})
     defaults |= {"samples": config.circles.samples if sampled else None, "eps": training.eps * (reach or 1)}
     chosen: dict[str, Any] = asked | {key: value for key, value in defaults.items() if asked[key] is None}
-    chosen |= {} if asked["hidden_layers"] else {"hidden_units": None, "activation": None}
-    chosen |= {"eps": None} if asked["adversary"] == "none" else {}
+    if not asked["hidden_layers"]:
+        chosen.update(hidden_units=None, activation=None)
+    if asked["adversary"] == "none":
+        chosen["eps"] = None
     chosen.update(dimension=dimension, reach=reach)
     return Setting(**chosen)
 
@@ -109,7 +111,7 @@ def own_parameters(function: str) -> dict[str, Any]:
 
 
 def _check_own(function: str, comparison: Comparison) -> None:
-    """A function that cannot be told of a setting would give the same data under several labels."""
+    """Refuse a setting that `function` cannot be told of: it would give the same data under several labels."""
     told = {"samples": comparison.samples, **{k: getattr(comparison, k)[1:] for k in ("dimension", "classes")}}
     for key, values in told.items():
         if values and key not in own_parameters(function):

@@ -9,7 +9,7 @@ from codim.analysis.retrainings import accuracy_interval
 
 
 def with_intervals(table: pd.DataFrame, *, keys: Sequence[str]) -> pd.DataFrame:
-    """The settings `keys` come first. Each healthy row gets the `mean`, `low` and `high` of its curve at its budget."""
+    """Put the settings `keys` first, and give each healthy row its curve's `mean`, `low` and `high` at its budget."""
     table = table[[*keys, *table.columns.drop(list(keys))]].assign(mean=np.nan, low=np.nan, high=np.nan)
     for _, rows in table[table["status"] == "ok"].groupby([*keys, "classifier", "epsilon"], dropna=False):
         interval = accuracy_interval(rows["accuracy"], int(rows["n_points"].iloc[0]))

@@ -79,7 +79,7 @@ def _explain(fault: Mapping[str, Any]) -> str:
 
 
 def refuse_repeated_keys(path: Path) -> None:
-    """YAML would keep the last of two equal keys, and silently lose the first."""
+    """Refuse a file with two equal keys, of which YAML would silently lose the first."""
     pending = [yaml.compose(path.read_bytes().replace(b"\t", b" "), yaml.SafeLoader)]  # JSON may have tabs
     for node in pending:
         if isinstance(node, yaml.MappingNode):

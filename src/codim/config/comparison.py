@@ -58,7 +58,7 @@ Adversary = Literal["none", "cleverhans", "pgd", "sign"]
 
 
 class Comparison(Section):
-    """docs/comparisons.md describes the keys. None stands for a default that other settings decide."""
+    """A comparison's keys, as in docs/comparisons.md. None stands for a default that other settings decide."""
 
     manifold: Varied[Annotated[str, AfterValidator(_manifold)]] = ["circles"]
     dimension: Varied[Annotated[int, Field(ge=1, le=20_000)]] | None = None

@@ -17,7 +17,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _allow_empty(cls, values: Any) -> Any:
-        """YAML reads a section whose keys are all commented out as null."""
+        """Accept null, which is how YAML reads a section whose keys are all commented out."""
         return {} if values is None else values
 
 

@@ -14,20 +14,20 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 class Checksums(Section):
     train_images: Sha256 = CHECKSUMS["train_images"]
-    """SHA-256 of the decompressed file. With any other, the figures say that the data is not MNIST."""
+    """The SHA-256 of the decompressed training images. With any other, the figures say that the data is not MNIST."""
     train_labels: Sha256 = CHECKSUMS["train_labels"]
-    """The same, for the training labels."""
+    """The SHA-256 of the decompressed training labels."""
     test_images: Sha256 = CHECKSUMS["test_images"]
-    """The same, for the test images."""
+    """The SHA-256 of the decompressed test images."""
     test_labels: Sha256 = CHECKSUMS["test_labels"]
-    """The same, for the test labels."""
+    """The SHA-256 of the decompressed test labels."""
 
 
 class Natural(Section):
     checkpoint: Path | None = None
     """Your own state dict for Madry's network, used instead of training."""
     initialization: Literal["pytorch", "madry"] = "pytorch"
-    """`madry` is the published one: truncated normal weights (σ 0.1) and biases of 0.1."""
+    """The initial weights. `madry` is as published: truncated normal weights (σ 0.1) and biases of 0.1."""
     epochs: PositiveInt = 3
     """Passes over the training set."""
     max_steps: PositiveInt | None = None
@@ -35,9 +35,9 @@ class Natural(Section):
     batch_size: PositiveInt = 100
     """Images in a step."""
     learning_rate: PositiveFloat = 1e-3
-    """For Adam."""
+    """Adam's learning rate."""
     schedule: Literal["constant", "linear"] = "linear"
-    """`linear` takes the learning rate down to 0."""
+    """The learning rate's schedule. `linear` takes it down to 0."""
 
 
 class Robust(Natural):
@@ -46,15 +46,15 @@ class Robust(Natural):
     eps: Annotated[float, Field(gt=0, le=1)] = 0.3
     """The training adversary's L∞ budget."""
     steps: PositiveInt = 5
-    """Its PGD steps."""
+    """The number of PGD steps that the training adversary takes."""
     step_size: PositiveFloat = 0.1
-    """Their length."""
+    """The length of each of those steps."""
     ramp: Share = 0.25
     """The share of training over which the budget rises from 0."""
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` runs the training adversary in bfloat16 on hardware that has it. Evaluation is in float32."""
+    """The training adversary's precision. `auto` is bfloat16 on hardware that has it. Evaluation is in float32."""
     compiled: bool = False
-    """On a GPU, compile the attacked network. It takes about 15 s and a C compiler."""
+    """Whether to compile the attacked network on a GPU. It takes about 15 s and a C compiler."""
 
 
 class Mnist(Section):
@@ -77,13 +77,13 @@ class Mnist(Section):
     steps: PositiveInt = 30
     """Steps of BIM."""
     step_size: PositiveFloat | None = 0.05
-    """Their length; `null` makes it 2.5·ε/steps."""
+    """The length of BIM's steps; `null` makes it 2.5·ε/steps."""
     pgd_steps: PositiveInt = 100
     """Steps of PGD, each of 2.5·ε/steps."""
     neighbors: PositiveInt = 100
-    """k of the attack on nearest neighbours."""
+    """The number k of neighbours in the attack on nearest neighbours."""
     neighbor_steps: PositiveInt = 10
-    """Its steps, each of 2.5·ε/steps."""
+    """Steps of the attack on nearest neighbours, each of 2.5·ε/steps."""
     eps_inf: PositiveFloat = 0.3
     """The L∞ budget where a figure has only one: Figure 14, the baselines and the projection attack."""
     eps_2: PositiveFloat = 2.0
@@ -91,7 +91,7 @@ class Mnist(Section):
     projection_images: PositiveInt = 200
     """Test images that the projection attack is run on."""
     projection_candidates: PositiveInt = 10_000
-    """Test images that it projects."""
+    """Test images that the projection attack projects."""
     threads: PositiveInt = 8
     """Threads of each job that runs the network on a CPU, if `--cores` allows."""
     natural: Natural = Natural()

@@ -34,7 +34,7 @@ class Spheres(Section):
     relu_points: Points = 2_000_000
     """How many fresh points the ReLU network is trained on. All counts of training points are multiples of 10,000."""
     quadratic_points: Points = 10_000_000
-    """The same for the quadratic network. It stops sooner if a snapshot provably makes no error."""
+    """How many fresh points the quadratic network is trained on. It stops sooner if a snapshot provably makes no error."""
     training_set: Points | None = 1_000_000
     """A second quadratic network only ever sees this many different points; `null` leaves it out."""
     training_set_points: Points = 3_000_000
@@ -42,13 +42,13 @@ class Spheres(Section):
     other_widths: list[Width] = [200]
     """The widths of further ReLU networks, for the figure `spheres_bound`."""
     other_width_points: Points | None = None
-    """How many points those are trained on; `null` means `relu_points`."""
+    """How many points the networks of other widths are trained on; `null` means `relu_points`."""
     other_dimensions: list[Dimension] = [20, 50, 100, 200]
     """Further values of n at which the ReLU network is trained and attacked."""
     other_dimension_points: Points = 500_000
-    """How many points it is trained on at those values of n."""
+    """How many points the ReLU network is trained on at `other_dimensions`."""
     long_dimensions: list[Dimension] = []
-    """Further values of n at which it is trained on all `relu_points`, and tested on `test_points`."""
+    """Further values of n at which the ReLU network is trained on all `relu_points`, and tested on `test_points`."""
     snapshots: Rising[Points] = [
         *(digit * 10**power for power in (4, 5, 6) for digit in (1, 2, 5)),
         *(digit * 10**7 for digit in (1, 2, 3, 4)),
@@ -57,7 +57,7 @@ class Spheres(Section):
     test_points: Annotated[int, Field(ge=2)] = 2_000_000
     """The trained ReLU network's errors are counted on this many fresh points, half on each sphere."""
     other_test_points: Annotated[int, Field(ge=2)] = 400_000
-    """The same for its earlier snapshots, and for all other networks."""
+    """The errors of earlier snapshots, and of all other networks, are counted on this many fresh points."""
     enough_errors: PositiveInt = 200
     """Counting on a sphere stops at this many errors."""
     attacked_points: PositiveInt = 250

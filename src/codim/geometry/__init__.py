@@ -1,1 +1,1 @@
-"""Norms, manifolds, neighbour search and the theorems. Imports nothing else of codim, and never torch."""
+"""Norms, threats, manifolds, the theorems and the geometry of a sample. None of it imports torch."""

@@ -10,7 +10,7 @@ from codim.geometry.hypotheses import check_whole
 
 def cap_distance(dimension: int, share: float) -> float:
     """The mean L2 distance from a point of the unit sphere in R^dimension to a cap with that share of it."""
-    _check(dimension, share)
+    _check_share(dimension, share)
     half = (dimension - 1) / 2
     rim = 2 * math.asin(math.sqrt(betaincinv(half, half, share)))  # its angle from the pole
     log_total = betaln(half, 0.5)
@@ -27,11 +27,11 @@ def cap_distance(dimension: int, share: float) -> float:
 
 def cap_distance_normal(dimension: int, share: float) -> float:
     """The paper's approximation Φ⁻¹(1 − share)/√n, or 0 if that is negative."""
-    _check(dimension, share)
+    _check_share(dimension, share)
     return max(0.0, float(-ndtri(share))) / math.sqrt(dimension)
 
 
-def _check(dimension: int, share: float) -> None:
+def _check_share(dimension: int, share: float) -> None:
     check_whole("dimension", dimension, 2)
     if not 0 < share <= 1:
         raise ValueError(f"share must be above 0 and at most 1, not {share}")

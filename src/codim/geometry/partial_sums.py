@@ -16,12 +16,12 @@ ErrorRate = Callable[[int, int, float], float]
 
 
 def least_error(dimension: int, used: int, outer_radius: float) -> float:
-    """Exact, with both spheres equally likely. No classifier that reads `used` coordinates does better.
+    """The least error rate of any classifier that reads `used` coordinates, with both spheres equally likely.
 
     On the unit sphere their squared length is Beta(used/2, ignored/2). The best threshold is where the
     two spheres' densities cross.
     """
-    _check(dimension, used, outer_radius)
+    _check_used(dimension, used, outer_radius)
     ignored, squared = dimension - used, outer_radius**2
     if not ignored:
         return 0.0
@@ -31,8 +31,8 @@ def least_error(dimension: int, used: int, outer_radius: float) -> float:
 
 
 def least_error_normal(dimension: int, used: int, outer_radius: float) -> float:
-    """The same by the paper's normal estimate, at the threshold that this estimate finds best."""
-    _check(dimension, used, outer_radius)
+    """The least error rate by the paper's normal estimate, at the threshold that this estimate finds best."""
+    _check_used(dimension, used, outer_radius)
     read = np.arange(dimension) < used
 
     def log_error(threshold: float) -> float:
@@ -51,7 +51,7 @@ def ignorable_share(dimension: int, error: float, outer_radius: float, error_rat
     return 1 - counts[index] / dimension if index < dimension else math.nan
 
 
-def _check(dimension: int, used: int, outer_radius: float) -> None:
+def _check_used(dimension: int, used: int, outer_radius: float) -> None:
     check_whole("used", used)
     check_whole("dimension", dimension, used)
     check_radii((1.0, outer_radius))

@@ -22,7 +22,7 @@ def error_coefficients(alphas: ArrayLike, radius: float, *, inner: bool) -> NDAr
 
 def log_share_normal(coefficients: ArrayLike) -> float:
     """The paper's estimate, which takes Σ cᵢgᵢ² for normal: Φ(Σc / √(2Σc²))."""
-    c = _checked(coefficients)
+    c = _as_coefficients(coefficients)
     return float(log_ndtr(c.sum() / math.sqrt(2 * c @ c))) if c.any() else -math.inf
 
 
@@ -33,7 +33,7 @@ def log_share(coefficients: ArrayLike) -> float:
     in the right half of the strip where the moment generating function M exists. On the line through
     the saddle point, the integrand is a single bump, so nothing cancels.
     """
-    c = _checked(coefficients)
+    c = _as_coefficients(coefficients)
     if c.max() <= 0:
         return -math.inf
     if c.min() >= 0:
@@ -59,26 +59,26 @@ def nearest_errors(coefficients: ArrayLike, x: ArrayLike) -> NDArray:
     The set is part of a cone, and the nearest point of that cone is xᵢ/(1 − t·cᵢ) for the one t in
     [0, 1/max c) that puts it on the surface. All is NaN where the set is empty.
     """
-    c, x = _checked(coefficients), np.array(x, float)
+    c, x = _as_coefficients(coefficients), np.array(x, float)
     if c.max() <= 0:
         return np.full_like(x, np.nan)
     c, top, radii = c / c.max(), c.argmax(), np.linalg.norm(x, axis=1, keepdims=True)
     x /= radii
     x[:, top] = np.copysign(np.maximum(np.abs(x[:, top]), 1e-12), x[:, top])  # at 0, either side will do
 
-    def stretched(log_slack: NDArray) -> NDArray:
+    def stretch(log_slack: NDArray) -> NDArray:
         return x / (1 - c + np.exp(log_slack)[:, None] * c)  # the slack is 1 − t
 
     inside, outside = np.full(len(x), -60.0), np.zeros(len(x))
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
-        entered = stretched(middle) ** 2 @ c >= 0
+        entered = stretch(middle) ** 2 @ c >= 0
         inside, outside = np.where(entered, middle, inside), np.where(entered, outside, middle)
-    nearest = stretched(inside)
+    nearest = stretch(inside)
     return nearest * radii / np.linalg.norm(nearest, axis=1, keepdims=True)
 
 
-def _checked(coefficients: ArrayLike) -> NDArray:
+def _as_coefficients(coefficients: ArrayLike) -> NDArray:
     c = np.asarray(coefficients, float)
     if c.ndim != 1 or not len(c) or not np.isfinite(c).all():
         raise ValueError(f"coefficients must be one or more finite numbers in a row, not {c!r}")

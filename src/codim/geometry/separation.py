@@ -74,7 +74,7 @@ def class_distances(x_train: Any, y_train: Any, x: Any, y: Any, norm: NormLike =
 
 
 def first_copies(x: Any) -> NDArray:
-    """For each row of `x` (n, ...), the first row (n,) with the same values."""
+    """The index (n,) of the first row of `x` (n, ...) that has the same values as each row."""
     points = as_points(x, "x")
     firsts, keys = np.arange(len(points)), _hashes(points)
     if np.diff(np.sort(keys)).all():
@@ -120,9 +120,10 @@ def conflicting_duplicates(x: Any, y: Any) -> list[NDArray]:
 
 def without_constants(*parts: NDArray) -> list[NDArray]:
     """The `parts` (n, d) less the columns that add nothing to any distance among them. One column always stays."""
-    kept = varying_columns(*parts)
-    kept[:1] |= not kept.any()
-    return [kept_columns(part, kept) for part in parts]
+    varies = varying_columns(*parts)
+    if not varies.any():
+        varies[:1] = True
+    return [kept_columns(part, varies) for part in parts]
 
 
 def searcher(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from codim.geometry.manifolds import Hypersurfaces, Labelled, reach_across
 from codim.geometry.norms import NormLike
 
-_GAP, _HALF_SIDE = 2.0, 5.0
+_GAP = 2.0
+_HALF_SIDE = 5.0
 _FIRST_ANGLE, _LAST_ANGLE = np.pi, 4 * np.pi
 
 
@@ -33,7 +34,7 @@ class SwissRolls(Hypersurfaces):
         return self._embed(*np.dstack([spiral.real, spiral.imag, flat]))
 
     def _normal(self, x: NDArray) -> NDArray:
-        """Along the thread that unwinds from the circle."""
+        """The normals run along the thread that unwinds from the circle."""
         spiral = x[..., 0] + 1j * x[..., 1]
         thread = 1j * spiral / (1 - 1j * np.sqrt(np.abs(spiral / self.base_radius) ** 2 - 1))
         normal = np.zeros(x.shape)

@@ -26,17 +26,20 @@ def closest_by_group(queries: NDArray, groups: NDArray, points: NDArray) -> tupl
     def work(block: slice) -> None:
         part = queries[block].take(order, axis=1).astype(points.dtype, copy=False)
         numbers = np.unique(groups[block], return_inverse=True)[1]
-        _scan(part, numbers, points, screen, distances[block], indices[block])
+        _scan_linf(part, numbers, points, screen, distances[block], indices[block])
 
     for_each_block(work, len(queries), 4096)
     return distances, indices
 
 
 @njit(cache=True, nogil=True)
-def _scan(
+def _scan_linf(
     queries: NDArray, groups: NDArray, points: NDArray, screen: NDArray, distances: NDArray, indices: NDArray
 ) -> None:
-    """Gaps in the points' own precision rule pairs out, since rounding keeps their order. The rest get float64."""
+    """Find each group's closest pair.
+
+    Gaps in the points' own precision rule pairs out, since rounding keeps their order. The rest get float64.
+    """
     least = np.full(len(queries), np.inf)
     floors, rounded = np.empty(_TILE, points.dtype), np.empty(1, points.dtype)
     for first in range(0, len(points), _TILE):
@@ -54,7 +57,7 @@ def _scan(
                     floors[index] = floor
             for index in range(count):
                 if floors[index] <= rounded[0] and _rest_within(queries, row, points, first + index, rounded[0]):
-                    distance = _distance(queries, row, points, first + index, limit)
+                    distance = _linf_distance(queries, row, points, first + index, limit)
                     if distance < limit:
                         rounded[0] = limit = distances[row] = distance
                         indices[row] = first + index
@@ -63,7 +66,7 @@ def _scan(
 
 @njit(cache=True, nogil=True)
 def _rest_within(queries: NDArray, row: int, points: NDArray, index: int, ceiling: float) -> bool:
-    """Looks at the unscreened columns in whole strides, which vectorise."""
+    """Whether the unscreened columns stay within `ceiling`. It reads only whole strides, which vectorise."""
     for start in range(_SCREENED_COLUMNS, points.shape[1] - _STRIDE + 1, _STRIDE):
         beyond = False
         for offset in range(_STRIDE):
@@ -75,8 +78,8 @@ def _rest_within(queries: NDArray, row: int, points: NDArray, index: int, ceilin
 
 
 @njit(cache=True, nogil=True)
-def _distance(queries: NDArray, row: int, points: NDArray, index: int, limit: float) -> float:
-    """Exact, unless it is at least `limit`."""
+def _linf_distance(queries: NDArray, row: int, points: NDArray, index: int, limit: float) -> float:
+    """The L∞ distance of one pair, which is exact unless it is at least `limit`."""
     distance = 0.0
     for column in range(points.shape[1]):
         distance = max(distance, abs(np.float64(points[index, column]) - np.float64(queries[row, column])))

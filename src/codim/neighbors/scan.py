@@ -33,7 +33,7 @@ def _insert(squares: NDArray, indices: NDArray, row: int, square: float, index: 
 
 @njit(cache=True, nogil=True, inline="always")
 def _lane_minima(scores: NDArray, row: int, minima: NDArray) -> None:
-    """minima[lane] = min(scores[row, lane::lanes]). Strided lanes make this an elementwise SIMD loop."""
+    """Set minima[lane] = min(scores[row, lane::lanes]). Strided lanes make this an elementwise SIMD loop."""
     lanes, count = len(minima), scores.shape[1]
     minima[:] = np.inf
     last = count // lanes - 1
@@ -97,8 +97,8 @@ def scan(
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _grown(total: float, gap: float, squared: bool) -> float:
-    """Boxes and points both use this, so that rounding can't put a box farther off than a point in it."""
+def _add_gap(total: float, gap: float, squared: bool) -> float:
+    """Add a column's gap. Boxes and points share this, so rounding can't put a box farther off than a point in it."""
     return total + gap * gap if squared else max(total, abs(gap))
 
 
@@ -130,8 +130,8 @@ def search_tree(
                 to_left = to_right = 0.0
                 for column in range(width):
                     value = queries[row, column]
-                    to_left = _grown(to_left, value - min(max(value, low[left, column]), high[left, column]), squared)
-                    to_right = _grown(
+                    to_left = _add_gap(to_left, value - min(max(value, low[left, column]), high[left, column]), squared)
+                    to_right = _add_gap(
                         to_right, value - min(max(value, low[right, column]), high[right, column]), squared
                     )
                 node, pending[depth] = (left, right) if to_left <= to_right else (right, left)
@@ -141,7 +141,7 @@ def search_tree(
                 for place in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
                     gap = 0.0
                     for column in range(width):
-                        gap = _grown(gap, queries[row, column] - points[place, column], squared)
+                        gap = _add_gap(gap, queries[row, column] - points[place, column], squared)
                     if gap <= limit:
                         _insert(gaps, indices, row, gap, order[place])
                         limit = min(limit, gaps[row, last])

@@ -46,12 +46,12 @@ class Screen:
         return scores, squares - margin
 
     def upper_scores(self, queries: NDArray) -> tuple[NDArray, NDArray]:
-        """As `scores`, but shift − score ≥ squared distance / unit²."""
+        """Scores (n, N) and shifts (n,), with shift − score ≥ squared distance / unit²."""
         scores, squares, margin = self._product(-self._centred(queries), -1)
         return scores, squares + margin
 
     def linear_scores(self, slopes: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
-        """For `slopes` (n, d) and an `origin` (d,): shift − score ≥ slope·(point − origin) / unit."""
+        """Scores and shifts with shift − score ≥ slope·(point − origin) / unit, for `slopes` (n, d), `origin` (d,)."""
         scores, _, margin = self._product(slopes / 2, 0)
         return scores, margin - slopes @ self._centred(origin)
 

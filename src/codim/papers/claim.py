@@ -25,7 +25,9 @@ _SHIFT_IN_ARMS, _SHIFT_OF_A_LONE_VALUE = math.sqrt(2) / 1.96, 0.1  # a 95% inter
 
 @dataclass(frozen=True)
 class Claim:
-    """`measure` takes the named `tables` and gives a 95% interval of `quantity` for each part of the claim.
+    """A claim of a paper, or a check of our own, with the criterion that it is judged by.
+
+    `measure` takes the named `tables` and gives a 95% interval of `quantity` for each part of the claim.
 
     A part holds if its interval lies inside `band`, fails if it lies outside, and is otherwise open.
     `aspect` is `number` for a result as the paper measured it, and `conclusion` for what the paper infers,
@@ -69,12 +71,12 @@ class Claim:
         tested = SCALES.index(scale) >= SCALES.index(self.needs)
         if tested and measurable and self.enough:
             tested = bool(self.enough(*needed))
-        listed = [
-            f"{name + ': ' if name else ''}{value:.3g}"
-            + ("" if low == high else f" [{low:.3g}, {high:.3g}]")
-            + (f" {outcomes[name]}" if tested else "")
-            for name, (value, low, high) in parts.items()
-        ]
+        listed = []
+        for name, (value, low, high) in parts.items():
+            text = f"{name}: {value:.3g}" if name else f"{value:.3g}"
+            if low != high:
+                text += f" [{low:.3g}, {high:.3g}]"
+            listed.append(f"{text} {outcomes[name]}" if tested else text)
         verdict = verdict_of(set(outcomes.values())) if tested else "untested"
         found: dict[str, Any] = {"measured": weakest.value, "low": weakest.low, "high": weakest.high}
         found["criterion"] = self.criterion

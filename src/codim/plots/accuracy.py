@@ -39,7 +39,8 @@ def accuracy_panels(
         sampled_points: It has no effect, since every band allows for the test points being a sample.
     """
     settings = setting_columns(table)
-    table = table[table["classifier"] == classifier if classifier else table["status"] != "diverged"]
+    shown = table["classifier"] == classifier if classifier else table["status"] != "diverged"
+    table = table[shown]
     attacked = ((table["kind"] == "attack") & (table["classifier"] == "network")).any() and "kind" not in by
     beside = attacked & (table["kind"] == "exact") & (table["classifier"] == "network")
     table, exact = table[~beside], table[beside]
@@ -49,7 +50,9 @@ def accuracy_panels(
     table = table.assign(series=table.groupby([hue, *varied], sort=False, dropna=False).ngroup())
     groups = [rows for _, rows in table.groupby([table[key].factorize()[0] for key in by])]
     columns, count = columns or len(groups), table["series"].nunique()
-    figure, axes = panels(-(-len(groups) // columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True)
+    figure, axes = panels(
+        math.ceil(len(groups) / columns), columns, height=2.7 if len(groups) <= 3 else 2.2, sharey=True
+    )
     for ax, rows in zip(axes.flat, groups, strict=False):
         for index, curve in rows.groupby("series"):
             dashed = hue == "classifier" and (curve["kind"] == "transfer").all()
@@ -86,11 +89,8 @@ def draw_curve(ax: Axes, rows: pd.DataFrame, index: int, series: int, **line: An
 def finish_axes(ax: Axes, rows: pd.DataFrame, title: str) -> None:
     spec = ax.get_subplotspec()
     ax.set(title=title, xlabel=budget_label(rows), ylim=(-0.02, 1.03))
-    ax.set_ylabel(
-        ("Robust accuracy" if set(rows["kind"]) <= {"exact", "worst_case"} else "Accuracy")
-        if spec is not None and spec.is_first_col()
-        else ""
-    )
+    label = "Robust accuracy" if set(rows["kind"]) <= {"exact", "worst_case"} else "Accuracy"
+    ax.set_ylabel(label if spec is not None and spec.is_first_col() else "")
     ax.grid(axis="y", alpha=0.4)
 
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 
 def filled(template: Path, **values: Any) -> bytes:
-    """Templates extend `base.html`, and may pass a file's contents through the filters `png_uri` and `gzip_uri`."""
+    """Fill a template that extends `base.html`. The filters `png_uri` and `gzip_uri` embed a file's contents."""
     loader = FileSystemLoader([template.parent, Path(__file__).parent])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["png_uri"] = lambda content: _data_uri("image/png", content)

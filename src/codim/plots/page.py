@@ -72,13 +72,13 @@ def _annotate(figure: Figure, table: pd.DataFrame, notes: Sequence[str], *, draw
 
 
 def _keep_width(figure: Figure) -> None:
-    """Cropping must not narrow it, or a paper would scale its fonts."""
+    """Keep cropping from narrowing the figure, or a paper would scale its fonts."""
     margin = _MARGIN / figure.get_figwidth()
     figure.add_artist(Rectangle((margin, 0.45), 1 - 2 * margin, 0.1, fill=False, linewidth=0))
 
 
 def csv_of(table: pd.DataFrame, *, exact: bool = False) -> bytes:
-    """Numbers have ten digits, or if `exact` all that they need. Text that a spreadsheet would run follows a '."""
+    """A table's CSV, with ten digits, or if `exact` all of them. A ' guards text that a spreadsheet would run."""
     safe = table.rename(columns=_as_text)
     for place, (_, column) in enumerate(table.items()):
         if column.dtype.kind not in "biuf" and any(_as_text(cell) is not cell for cell in column.dropna().tolist()):
@@ -87,11 +87,12 @@ def csv_of(table: pd.DataFrame, *, exact: bool = False) -> bytes:
 
 
 def _as_text(cell: object) -> object:
-    """A bare carriage return would be written without quotes, and so begin a new row."""
+    """Guard a cell that looks like a formula, or whose bare carriage return would begin a new row."""
     if not isinstance(cell, str):
         return cell
     is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(cell)
-    return "'" * is_formula + re.sub("\r\n?", "\n", cell) if is_formula or "\r" in cell else cell
+    text = re.sub("\r\n?", "\n", cell) if "\r" in cell else cell
+    return f"'{text}" if is_formula else text
 
 
 def read_figure_table(pdf: Path) -> pd.DataFrame:

@@ -37,7 +37,8 @@ def journal_style(
     own: dict[Any, Any] = {}
     for sheet in sheets:
         own |= mpl.rc_params_from_file(sheet, use_default_template=False)
-    own |= {"font.size": font_size} if font_size else {}
+    if font_size:
+        own["font.size"] = font_size
     scale = own.get("font.size", _FONT_SIZE) / sns.plotting_context("paper")["font.size"]
     settings: dict[Any, Any] = {
         **sns.axes_style("ticks"),
@@ -63,12 +64,12 @@ def journal_style(
         if width:
             mpl.rcParams["figure.figsize"] = width, mpl.rcParams["figure.figsize"][1]
         if font:
-            mpl.rcParams.update(_set_in(font))
+            mpl.rcParams.update(_font_settings(font))
         mpl.rcParams["font.family"] = [*mpl.rcParams["font.family"], _FONT]  # for the symbols that a font lacks
         yield
 
 
-def _set_in(font: str) -> dict[Any, Any]:
+def _font_settings(font: str) -> dict[Any, Any]:
     """The settings for text and formulae."""
     try:
         name = get_font(findfont(FontProperties(family=[font]), fallback_to_default=False)).family_name
@@ -115,7 +116,7 @@ def legend_below(figure: Figure, entries: Mapping[str, Any], ncols: int, **optio
 
 
 def fit_labels(figure: Figure) -> None:
-    """Plots are made for a page's width at the usual font size. Call this before the layout is settled."""
+    """Wrap the labels of a narrow figure, or of one with a large font. Call this before the layout is settled."""
     if figure.get_figwidth() / mpl.rcParams["font.size"] < 0.99 * PAGE_WIDTH / _FONT_SIZE:
         wrap_labels(figure)
 

@@ -10,7 +10,7 @@ _EMS_BESIDE_PANELS, _EMS_BETWEEN_PANELS = 4, 0.5  # for the ticks and the other 
 
 
 def wrap(text: Text, room: float) -> None:
-    """Fill its lines up to `room` pixels, if it is longer."""
+    """Fill a text's lines up to `room` pixels, if it is longer."""
 
     def length(lines: list[str]) -> float:
         text.set_text("\n".join(lines))
@@ -22,7 +22,10 @@ def wrap(text: Text, room: float) -> None:
     lines = words[:1]
     for word in words[1:]:
         longer = f"{lines[-1]} {word}"
-        lines[-1:] = [longer] if length([longer]) <= room else [lines[-1], word]
+        if length([longer]) <= room:
+            lines[-1] = longer
+        else:
+            lines.append(word)
     text.set_text("\n".join(lines))
 
 
@@ -30,10 +33,8 @@ def wrap_labels(figure: Figure) -> None:
     """Keep each panel's title and axis labels within its share of the figure."""
     for ax in figure.axes:
         if spec := ax.get_subplotspec():
-            (rows, columns), em = (
-                spec.get_gridspec().get_geometry(),
-                float(ax.xaxis.label.get_fontsize()) * figure.dpi / 72,
-            )
+            rows, columns = spec.get_gridspec().get_geometry()
+            em = float(ax.xaxis.label.get_fontsize()) * figure.dpi / 72
             width, height = (side - _EMS_BESIDE_PANELS * em for side in figure.bbox.size)
             for text in (ax.title, ax.xaxis.label):
                 wrap(text, width * len(spec.colspan) / columns - _EMS_BETWEEN_PANELS * em)

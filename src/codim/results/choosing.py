@@ -16,16 +16,16 @@ def matching[Row: Mapping[str, Any]](rows: Sequence[Row], wanted: Mapping[str, A
     left = list(rows)
     chosen: list[str] = []
     for key, value in wanted.items():
-        if not (kept := [row for row in left if same(row.get(key), value)]):
-            among = f" with {', '.join(chosen)}" * bool(chosen)
+        if not (fitting := [row for row in left if same(row.get(key), value)]):
+            among = f" with {', '.join(chosen)}" if chosen else ""
             raise UserError(f"None of {what}{among} has {key}={value!r}. They have {values_of(left, key)}.")
-        left = kept
+        left = fitting
         chosen.append(f"{key}={value!r}")
     return left
 
 
 def refuse_several[Row: Mapping[str, Any]](rows: Sequence[Row], identity: Callable[[Row], Hashable], what: str) -> None:
-    """Unless the rows are all about one thing, name the columns that tell the things apart."""
+    """Refuse rows that are about more than one thing, and name the columns that tell the things apart."""
     things: dict[Hashable, list[Row]] = {}
     for row in rows:
         things.setdefault(identity(row), []).append(row)
@@ -37,7 +37,7 @@ def refuse_several[Row: Mapping[str, Any]](rows: Sequence[Row], identity: Callab
 
 
 def same(ours: Any, given: Any) -> bool:
-    """A norm is 2 or "2", and inf or "inf". A budget may have lost its last bits in a table."""
+    """Whether two values agree. A norm is 2 or "2", and a budget may have lost its last bits in a table."""
     if not all(isinstance(each, str) or each is None or not hasattr(each, "__len__") for each in (ours, given)):
         return False
     try:

@@ -37,13 +37,15 @@ def stored_examples(plan: Planned, path: str, group: str) -> dict[str, NDArray]:
             inputs["networks"] = alone
         output, script = Path(scratch, "examples.h5"), project_root() / "workflow" / "scripts" / "attack.py"
         description = json.dumps(job | {"inputs": inputs, "output": output}, default=str)
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
-        run_module("codim.jobs", description, plan.folder, str(script), **threads if job["threads"] == 1 else {})
+        limits = {}
+        if job["threads"] == 1:
+            limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+        run_module("codim.jobs", description, plan.folder, str(script), **limits)
         return _read(output, group)
 
 
 def fresh_examples(trial: Trial, attack: str, eps: float, norm: str, budgets: list[float]) -> NDArray:
-    """By a gradient attack at its defaults, or by the search behind a curve of that kind at its `budgets`."""
+    """Make examples by a gradient attack at its defaults, or by the search behind a curve at its `budgets`."""
     given: dict[str, Any] = {"norm": norm, "bounds": trial.dataset.bounds, "fixed": trial.dataset.fixed}
     if attack in GRADIENT_ATTACKS:
         return np.asarray(getattr(codim, attack)(trial.model, trial.x, trial.y, eps, **given))

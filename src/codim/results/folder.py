@@ -24,7 +24,8 @@ def config_values(configfiles: Iterable[Path] = (), overrides: Mapping[str, Any]
     if not any(map(Path.exists, (CONFIG_FILE, Path("Snakefile"), Path("workflow/Snakefile")))):
         raise UserError(f"{Path.cwd()} is no working folder of codim: go to one, or make one with `codim init`")
     values: dict[str, Any] = {}
-    for path in [*[CONFIG_FILE] * CONFIG_FILE.exists(), *configfiles]:
+    paths = [CONFIG_FILE, *configfiles] if CONFIG_FILE.exists() else configfiles
+    for path in paths:
         try:
             update_config(values, load_configfile(path))
         except (WorkflowError, OSError, UnicodeError) as error:
@@ -40,7 +41,7 @@ def planned(values: Mapping[str, Any]) -> Catalogue:
 
 
 def target_named(catalogue: Catalogue, name: str) -> Published:
-    """`fig10`, `fig10.svg` or `figures/fig10.pdf`."""
+    """The target that a name stands for, such as `fig10`, `fig10.svg` or `figures/fig10.pdf`."""
     known = dict(catalogue.targets)
     for made in [*catalogue.targets.values(), *catalogue.exports]:
         known |= {spelling: made for path in made.paths for spelling in (str(path), path.name)}
@@ -51,12 +52,13 @@ def target_named(catalogue: Catalogue, name: str) -> Published:
 
 
 def jobs_for(wanted: Iterable[Artifact]) -> list[Artifact]:
-    """Those that Snakemake would run. It does not ask what a file that is there was made from."""
+    """The jobs that Snakemake would run. It does not ask what a file that is there was made from."""
     seen: dict[str, Artifact | None] = {}
     pending = list(wanted)
     for made in pending:
         if made.path not in seen:
             there = made.current if isinstance(made, Published) else Path(made.path).exists()
             seen[made.path] = None if there else made
-            pending += () if there else made.inputs.values()
+            if not there:
+                pending += made.inputs.values()
     return [made for made in seen.values() if made]

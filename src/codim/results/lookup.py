@@ -1,4 +1,4 @@
-"""`python -m codim.results.lookup < QUESTION` describes a figure's evaluations and their inputs, as JSON.
+"""Describe a figure's evaluations and their inputs as JSON: `python -m codim.results.lookup < QUESTION`.
 
 A notebook outlives edits to the code and the experiments, and would go on planning with what it first read of them.
 So `codim.load` plans in a process of its own.
@@ -16,8 +16,8 @@ from codim.results.folder import CONFIG_FILE, config_values, planned, target_nam
 from codim.watch import is_users
 
 
-def looked_up(figure: str, configfiles: list[str], overrides: dict[str, Any]) -> dict[str, Any]:
-    """`read` lists the files whose change would change the answer."""
+def describe_figure(figure: str, configfiles: list[str], overrides: dict[str, Any]) -> dict[str, Any]:
+    """A figure's evaluations and jobs. `read` lists the files whose change would change the answer."""
     catalogue = planned(config_values(map(Path, configfiles), overrides))
     target = target_named(catalogue, figure)
     evaluations = {name: made for name, made in target.inputs.items() if "networks" in made.inputs}
@@ -46,7 +46,7 @@ def _has_networks(figure: Published) -> bool:
 if __name__ == "__main__":
     try:
         with redirect_stdout(sys.stderr):  # a user's experiment may print
-            answer = looked_up(**json.load(sys.stdin))
+            answer = describe_figure(**json.load(sys.stdin))
     except UserError as error:
         answer = {"error": str(error)}
     json.dump(answer, sys.stdout)

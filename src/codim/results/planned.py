@@ -15,7 +15,7 @@ from codim.errors import UserError
 
 @dataclass(frozen=True)
 class Planned:
-    """`jobs` has each file's description by its path, and `evaluations` the columns that the figure adds to each."""
+    """A figure's plan: each file's description in `jobs`, and the columns that it adds to its `evaluations`."""
 
     folder: Path
     figure: str
@@ -28,14 +28,16 @@ class Planned:
         """The files' places, or an error that says what to run."""
         if missing := [path for path in paths if not (self.folder / path).exists()]:
             command = f"snakemake {shlex.join(missing)} --cores all {self.options}".strip()
-            drawn = (self.folder / self.figure).exists()
-            raise UserError(
+            status = f"codim status {self.figure} {self.options}".strip()
+            message = (
                 f"This part of {self.figure} is not built with the present config and code. In {self.folder}, "
-                f"`{f'codim status {self.figure} {self.options}'.strip()}` says what the whole figure needs, and this "
-                f"builds the part alone:\n  {command}"
-                + "\nIf you drew it with --configfile or --config, give `load` the same `configfile` or `config`."
-                * drawn
+                f"`{status}` says what the whole figure needs, and this builds the part alone:\n  {command}"
             )
+            if (self.folder / self.figure).exists():
+                message += (
+                    "\nIf you drew it with --configfile or --config, give `load` the same `configfile` or `config`."
+                )
+            raise UserError(message)
         return [self.folder / path for path in paths]
 
 
@@ -43,17 +45,18 @@ _known: dict[tuple[Path, str], Planned] = {}
 
 
 def plan_of(figure: str, folder: Path, configfiles: Sequence[str], overrides: Mapping[str, Any]) -> Planned:
-    """Planning takes a second, so a plan is kept for as long as none of the files behind it changes."""
+    """A figure's plan. Planning takes a second, so it is kept until one of the files behind it changes."""
     question = json.dumps({"figure": figure, "configfiles": configfiles, "overrides": overrides}, default=_plain)
     if (known := _known.get((folder, question))) and known.stamps == _stamps(folder, known.stamps):
         return known
     answer = json.loads(run_module("codim.results.lookup", question, folder))
     if "error" in answer:
         raise UserError(answer["error"])
-    pairs = [f"{key}={json.dumps(value, default=_plain)}" for key, value in overrides.items()]
-    options = shlex.join([*["--configfile"] * bool(configfiles), *configfiles, *["--config"] * bool(pairs), *pairs])
+    options = ["--configfile", *configfiles] if configfiles else []
+    if overrides:
+        options += ["--config", *(f"{key}={json.dumps(value, default=_plain)}" for key, value in overrides.items())]
     stamps = _stamps(folder, answer.pop("read"))
-    _known[folder, question] = Planned(folder, **answer, options=options, stamps=stamps)
+    _known[folder, question] = Planned(folder, **answer, options=shlex.join(options), stamps=stamps)
     return _known[folder, question]
 
 

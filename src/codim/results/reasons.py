@@ -18,7 +18,7 @@ _DEFAULT = object()
 
 
 class Reasons:
-    """For the targets of the config with these `values`."""
+    """The reasons why targets are out of date, under the config with these `values`."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values
@@ -35,14 +35,15 @@ class Reasons:
         if not (then := ledger.origin) or not (now := target.origin):
             return ["it has no record of its origin: an earlier release drew it, or the drawing was interrupted"]
         keys = list(self._keys(target, then["config"], now["config"]))
-        edits = [f"{file} changed" for kind in ("code", "files") for file in _edited(then[kind], now[kind])]
+        edits = [f"{file} changed" for kind in ("code", "files") for file in _changed_files(then[kind], now[kind])]
         if not keys:  # a setting would explain other files, and the jobs' other arguments
             edits += [f"{file} is new" for file in now["files"].keys() - then["files"].keys()]
             edits += [f"{file} is no longer read" for file in then["files"].keys() - now["files"].keys()]
             edits += _arguments(then["settings"], now["settings"])
         figures = [made for made in target.inputs.values() if isinstance(made, Published)]
         if behind := [made.name for made in figures if not made.current]:
-            edits.append(f"it needs {', '.join(behind[:4])}" + f" and {len(behind) - 4} more" * (len(behind) > 4))
+            more = f" and {len(behind) - 4} more" if len(behind) > 4 else ""
+            edits.append(f"it needs {', '.join(behind[:4])}{more}")
         return [*keys, *edits] or ["its figures were redrawn" if figures else "the code that declares it changed"]
 
     def _keys(self, target: Published, then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -50,7 +51,7 @@ class Reasons:
         before, after = dict(leaves(then)), dict(leaves(now))
         for key in sorted(before.keys() | after.keys()):
             if (old := before.get(key, _DEFAULT)) != (new := after.get(key, _DEFAULT)):
-                undone = self._planned_with(key, old)
+                undone = self._plan_with(key, old)
                 if undone is None or (other := undone.find(target.stage, target.name)) is None:
                     matters = undone is not None or self._is_about(key, target)
                 else:
@@ -59,20 +60,22 @@ class Reasons:
                     yield f"{'.'.join(key)} was {_text(key, old)}, and is now {_text(key, new)}"
 
     def _is_about(self, key: Key, target: Published) -> bool:
-        """A key that cannot be undone alone matters if its whole section does."""
+        """Whether a key that cannot be undone alone matters to the target, which it does if its section does."""
         while key := key[:-1]:
-            if (undone := self._planned_with(key, _DEFAULT)) is not None:
+            if (undone := self._plan_with(key, _DEFAULT)) is not None:
                 other = undone.find(target.stage, target.name)
                 return other is None or other.digest != target.digest
         return True
 
-    def _planned_with(self, key: Key, value: Any) -> Catalogue | None:
+    def _plan_with(self, key: Key, value: Any) -> Catalogue | None:
         if (case := (key, _text(key, value))) not in self._undone:
             section = values = copy.deepcopy(dict(self.values))
             for name in key[:-1]:
-                section[name] = section = dict(section.get(name) or {})
+                section[name] = dict(section.get(name) or {})
+                section = section[name]
             section.pop(key[-1], None)
-            section |= {} if value is _DEFAULT else {key[-1]: value}
+            if value is not _DEFAULT:
+                section[key[-1]] = value
             try:
                 self._undone[case] = planned(values)
             except UserError:
@@ -80,12 +83,12 @@ class Reasons:
         return self._undone[case]
 
 
-def _edited(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _changed_files(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [name for name in now if name in then and then[name] != now[name]]
 
 
 def _arguments(then: Mapping[str, list[str]], now: Mapping[str, list[str]]) -> list[str]:
-    """Of the functions that its jobs call, which an experiment's own module can change."""
+    """The changed arguments of the functions that a target's jobs call, which a user's experiment can set."""
     listed = {key: [", ".join(side.get(key, ["unset"])) for side in (then, now)] for key in {**then, **now}}
     return [f"the argument {key} was {old}, and is now {new}" for key, (old, new) in listed.items() if old != new]
 
@@ -93,4 +96,6 @@ def _arguments(then: Mapping[str, list[str]], now: Mapping[str, list[str]]) -> l
 def _text(key: Key, value: Any) -> str:
     if value is _DEFAULT:
         value = dict(leaves(Config().model_dump(mode="json"))).get(key)
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return "unset"
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,4 +1,4 @@
-"""`codim.load`: one of a figure's trained networks, with its test points, its rows and its adversarial examples."""
+"""Load one of a figure's trained networks, with its test points, its rows and its adversarial examples."""
 
 import os
 import sys

@@ -44,8 +44,13 @@ def status(values: Mapping[str, Any], names: Sequence[str] = (), options: str = 
     for target in targets:
         jobs, foreign = jobs_for([target]), Ledger(Path(target.path)).foreign(target.paths)
         why = reasons.of(target)
-        state = "blocked" if foreign else "built" if not jobs else "out of date" if why else "not built"
-        yield line(target.path, state, _minutes(jobs), _counted(jobs))
+        if foreign:
+            state = "blocked"
+        elif not jobs:
+            state = "built"
+        else:
+            state = "out of date" if why else "not built"
+        yield line(target.path, state, _minutes(jobs), _job_counts(jobs))
         if foreign:
             why = [f"codim did not write {path} as it is now: move or delete it" for path in foreign]
         if len(why) > _MOST_REASONS and not names:
@@ -55,24 +60,25 @@ def status(values: Mapping[str, Any], names: Sequence[str] = (), options: str = 
         yield from (line(path, "blocked", "", ""), f"    {reason}")
     if jobs := jobs_for(targets):
         if len(targets) > 1:
-            yield line("Together", "", _minutes(jobs), _counted(jobs))
+            yield line("Together", "", _minutes(jobs), _job_counts(jobs))
         wanted = [made.path for made in targets if not made.current]
         if not names:  # the report needs all the figures
             others = [path for path in wanted if path in studies or path in (made.path for made in exported)]
-            wanted = others and ["report", *others]
+            wanted = ["report", *others] if others else []
         yield f"\nTo build: {' '.join(filter(None, ['snakemake', *wanted, '--cores all', options]))}"
 
 
-def _counted(jobs: Sequence[Artifact]) -> str:
+def _job_counts(jobs: Sequence[Artifact]) -> str:
     stages = ("dataset" if made.stage == "intake" else made.stage for made in jobs)
     counts = Counter(stage if stage in _STAGES else "draw" for stage in stages)
     return ", ".join(f"{counts[stage]} {stage}" for stage in (*_STAGES, "draw") if counts[stage])
 
 
 def _minutes(jobs: Sequence[Artifact]) -> str:
-    """A study's cost depends on its data and its models, which planning does not measure."""
+    """The jobs' core-minutes, without a study's: those depend on data and models that planning does not measure."""
     known = [made for made in jobs if all(source.stage != "intake" for source in made.lineage())]
     minutes = sum(made.cost.core_seconds(made.stage) for made in known) / 60
     if not known:
         return "unknown" if jobs else ""
-    return "over " * (len(known) < len(jobs)) + (f"{minutes:,.0f}" if minutes >= 9.95 else f"{max(minutes, 0.1):.1f}")
+    text = f"{minutes:,.0f}" if minutes >= 9.95 else f"{max(minutes, 0.1):.1f}"
+    return f"over {text}" if len(known) < len(jobs) else text

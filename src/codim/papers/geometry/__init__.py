@@ -1,1 +1,1 @@
-"""On the Geometry of Adversarial Examples (Khoury and Hadfield-Menell 2018)."""
+"""The experiments of “On the Geometry of Adversarial Examples” (Khoury and Hadfield-Menell 2018)."""

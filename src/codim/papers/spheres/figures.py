@@ -64,7 +64,7 @@ class SpheresStudy:
     def network(
         self, model: str, points: int, snapshots: list[int], training_set: int | None = None, **changes: int
     ) -> Artifact:
-        """`changes` may set `dimension` and `hidden_units`."""
+        """Declare one training run. `changes` may set `dimension` and `hidden_units`."""
         size = self.spheres.model_dump(include={"dimension", "hidden_units"}) | changes
         fit = call(
             "codim.papers.spheres.training:train_online",
@@ -75,7 +75,9 @@ class SpheresStudy:
         label = f"{model}{size['hidden_units']}" + (f"-set{training_set}" if training_set else "")
         start = {"initialization": self.spheres.initialization} if model == "relu" else {}
         architecture = call(f"codim.papers.spheres.networks:{_ARCHITECTURES[model]}", **size, **start)
-        weights = size["hidden_units"] * (size["dimension"] + size["hidden_units"] * (model == "relu"))
+        weights = size["hidden_units"] * size["dimension"]
+        if model == "relu":  # it has a second hidden layer
+            weights += size["hidden_units"] ** 2
         cost = replace(self.cost, seconds_a_pass=dense_pass(weights)).of_passes(PASSES_AN_UPDATE * points)
         columns: dict[str, Any] = {"model": model, "hidden_units": size["hidden_units"]}
         columns |= {"variant": "fixed_set" if training_set else "online", "training_set": training_set or 0}
@@ -118,7 +120,7 @@ class SpheresStudy:
             ("relu", "test points", spheres.test_points, PAPER_TEST_POINTS),
             ("quadratic", "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
         ]
-        reduced = [count[1:] for count in counts if count[0] in models and count[2] < count[3]]
+        reduced = [(what, ours, paper) for model, what, ours, paper in counts if model in models and ours < paper]
         # The networks at other n and of other widths are named, but the main network's claims don't wait for them.
         asides = [
             (f"training points {what}", points, PAPER_TRAINING_POINTS)
@@ -139,8 +141,8 @@ class SpheresStudy:
         comparable = spheres.model_dump(include=setting) == Spheres().model_dump(include=setting)
         comparable &= "fixed_set" not in models or spheres.training_set == Spheres().training_set
         comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for _, ours, _ in reduced)
-        scale = ("shortened" if reduced else "paper") if comparable else "smoke"
-        return Declaration(caption, draw, evaluations, tabulate, notes, scale)
+        scale = "shortened" if reduced else "paper"
+        return Declaration(caption, draw, evaluations, tabulate, notes, scale if comparable else "smoke")
 
 
 def declare(config: Config) -> dict[str, Declaration]:

@@ -17,13 +17,13 @@ Rows = Callable[[pd.DataFrame], Interval]
 
 
 def final(table: pd.DataFrame, quantity: Rows, **values: str | int) -> Parts:
-    """`quantity` of the last snapshot's two rows, by default at the paper's dimension."""
+    """The `quantity` of the last snapshot's two rows, by default at the paper's dimension."""
     rows = _snapshots(table, **{"dimension": PAPER_DIMENSION} | values)
     return {"": quantity(_last(rows))} if len(rows) else {}
 
 
 def counted_error(rows: pd.DataFrame) -> Interval:
-    """That of the worse sphere."""
+    """The counted error rate of the worse sphere."""
     return _interval(rows.nlargest(1, "error_rate").iloc[0], "error_rate")
 
 
@@ -32,7 +32,7 @@ def attack_success(rows: pd.DataFrame) -> Interval:
 
 
 def mean_distance(rows: pd.DataFrame) -> Interval:
-    """Over both spheres."""
+    """The attack's mean distance to an error, over both spheres."""
     value = rows["distance"].mean(skipna=False)
     half = math.hypot(*(rows["distance_high"] - rows["distance"])) / len(rows)
     return Interval(value, value - half, value + half)
@@ -43,7 +43,7 @@ def axes_out_of_range(rows: pd.DataFrame) -> Interval:
 
 
 def log10_error(rows: pd.DataFrame, method: str) -> Interval:
-    """Over both spheres."""
+    """The log₁₀ of the error rate over both spheres, by the `method` "exact" or "normal"."""
     return _certain(np.logaddexp.reduce(rows[f"log10_error_{method}"] * math.log(10)) / math.log(10) - math.log10(2))
 
 
@@ -58,7 +58,7 @@ def distance_over_closest_pair(table: pd.DataFrame) -> Parts:
 
 
 def success_in_low_dimensions(table: pd.DataFrame) -> Parts:
-    """Where some networks below n = 100 were trained as long as the paper's, only those count."""
+    """The attack's success at each n below 100. If some were trained as long as the paper's, only they count."""
     rows = _in_low_dimensions(table)
     if trained_long_in_low_dimensions(table):
         rows = rows[rows["training_points"] >= PAPER_TRAINING_POINTS]

@@ -12,7 +12,7 @@ BLOCK_POINTS = 1_000
 
 
 def generator_from(rng: np.random.Generator, device: torch.device) -> torch.Generator:
-    """Torch draws normals twice as fast as NumPy on a CPU, and on a GPU spares them the transfer."""
+    """A torch generator seeded by `rng`. It draws normals twice as fast as NumPy, and spares a GPU the transfer."""
     return torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
 
@@ -24,7 +24,7 @@ def on_unit_sphere(count: int, dimension: int, generator: torch.Generator) -> Te
 
 @dataclass(frozen=True)
 class SphereStream:
-    """`Batches` of fresh points, each on either sphere with equal chance.
+    """A source of `Batches` of fresh points, each on either sphere with equal chance.
 
     With `training_set`, only that many points ever occur. They are still not stored: an epoch picks some
     of their blocks at random, and draws each again from its own seed.

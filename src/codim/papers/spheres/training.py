@@ -51,7 +51,7 @@ def train_online(
     recipe = Recipe(learning_rate=learning_rate, epochs=max(snapshots) // EPOCH_POINTS, batch_size=batch_size)
     normalised = any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules())
     run = repr((recipe, outer_radius, training_set, seed))
-    kept = Snapshots(checkpoint, model, [points // EPOCH_POINTS for points in snapshots], run)
+    saved = Snapshots(checkpoint, model, [points // EPOCH_POINTS for points in snapshots], run)
     learner = SphereLearner(model) if device.type == "cpu" else None
     losses = epochs(
         model, stream, recipe, loss=sigmoid_cross_entropy, seed=seed, checkpoint=checkpoint, learner=learner
@@ -62,7 +62,7 @@ def train_online(
         if not math.isfinite(loss):
             yield facts | {"status": "diverged", "final": True}
         elif points in snapshots:
-            with kept.at(epoch):
+            with saved.at(epoch):
                 perfect = isinstance(model, QuadraticNetwork) and not model.axes_out_of_range(outer_radius)
                 facts |= {"status": "ok", "final": perfect or epoch == recipe.epochs}
                 if normalised:

@@ -13,7 +13,7 @@ from codim.papers.quantities import select
 
 
 def _scores(table: pd.DataFrame, column: str, **values: str) -> NDArray:
-    """As (networks, points). Each network's rows list the test points in the same order."""
+    """A column's values as (networks, points). Each network's rows list the test points in the same order."""
     return np.array([rows[column] for _, rows in select(table, **values).groupby("seed")])
 
 

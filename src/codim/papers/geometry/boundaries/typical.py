@@ -15,7 +15,7 @@ def typical_seed(paths: pd.DataFrame) -> int:
 
 
 def typical_field(table: pd.DataFrame) -> pd.DataFrame:
-    """From every retraining's attack paths and gradient field, the typical one's field."""
+    """The typical retraining's gradient field, from a table of every retraining's attack paths and field."""
     if "progress" not in table:  # all diverged
         return table
     field = table[table["progress"].isna() & (table["seed"] == typical_seed(table))]

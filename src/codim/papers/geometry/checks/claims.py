@@ -23,7 +23,7 @@ def _beyond_chance(table: pd.DataFrame) -> Parts:
 
 
 def _in_other_networks(table: pd.DataFrame) -> Parts:
-    """The paper's own network, which comes first, is no part of the question."""
+    """The fall in area for each network but the paper's own, which comes first."""
     keys = ["hidden_layers", "hidden_units", "activation"]
     _, *others = (rows for _, rows in table[table["seed"].notna()].groupby(keys, sort=False, dropna=False))
     healthy = {describe(rows, keys): select(rows) for rows in others}

@@ -10,7 +10,7 @@ from codim.geometry.manifolds import Planes
 
 
 def rotated_circles(codim: int, samples: int, seed: int = 0) -> Dataset:
-    """The same Circles in a uniformly random plane, so that no coordinate is always zero."""
+    """Circles in a uniformly random plane, so that no coordinate is always zero."""
     data = spheres(1, codim, samples, seed)
     basis, triangle = np.linalg.qr(np.random.default_rng([seed, 1]).standard_normal((codim + 1, 2)))
     frame = (basis * np.sign(triangle.diagonal())).T.astype(np.float32)

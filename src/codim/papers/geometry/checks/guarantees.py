@@ -9,7 +9,7 @@ from codim.jobs.trial import Trial
 
 
 def exact_with_guarantee(trial: Trial, *, budgets: list[float], reach: float, cover: float | None) -> Measurement:
-    """`guarantee` is the L2 budget up to which Theorem 3 rules out errors. Circles' cover is measured."""
+    """1-NN's exact curve, and the L2 budget up to which Theorem 3 rules out errors. Circles' cover is measured."""
     measured = exact_nearest_neighbor(trial, norm="2", budgets=budgets)
     measured.table["guarantee"] = max(0, reach - (cover or circles_cover(trial.dataset)) / 2)
     return measured

@@ -17,8 +17,12 @@ def baseline_accuracies(table: pd.DataFrame) -> Figure:
         (share, low, high), row = accuracy(rows), rows.iloc[0]
         clean = row["attack"] == "none"
         ax.errorbar(share, position, xerr=[[share - low], [high - share]], **series_style(0 if clean else 1))
-        several = f", {len(rows)} networks" * (len(rows) > 1) + ", collapsed" * (row["status"] == "collapsed")
-        ax.text(1.04, position, f"{share:.2%} [{low:.2%}, {high:.2%}] of {row['n_points']:,.0f}{several}", va="center")
+        text = f"{share:.2%} [{low:.2%}, {high:.2%}] of {row['n_points']:,.0f}"
+        if len(rows) > 1:
+            text += f", {len(rows)} networks"
+        if row["status"] == "collapsed":
+            text += ", collapsed"
+        ax.text(1.04, position, text, va="center")
         who = name_of("model", row["model"]) if row["classifier"] == "network" else "1-NN"
         names.append(
             f"{who}, " + ("clean" if clean else f"{name_of('attack', row['attack'])} at ε = {row['epsilon']:g}")

@@ -70,7 +70,7 @@ _LEAD = "1-NN's accuracy less the network's"
 
 
 def _under(attack: str, source: str, table: str, left: float, band: tuple[float, float]) -> list[Claim]:
-    """The paper says the same of BIM and of FGSM, but for what is `left` of the robust network at ε = 0.5."""
+    """The claims about BIM or FGSM, which differ only in what is `left` of the robust network at ε = 0.5."""
     name, robust = attack.upper(), {"model": "robust", "attack": attack}
     past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, enough=_several_networks, takes=_SEVERAL)
     return [

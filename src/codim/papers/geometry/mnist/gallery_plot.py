@@ -22,21 +22,22 @@ def image_gallery(table: pd.DataFrame) -> Figure:
         picture = pixels.pivot(index="row", columns="column", values="value")
         ax.imshow(picture, cmap="gray", vmin=0, vmax=1, interpolation="none")
         ax.set(xticks=[], yticks=[], frame_on=False, ylabel=_VERSIONS[attack] if image == images[0] else "")
-        verdicts = (
+        predictions = (
             (f"Network: {facts['network_label']:.0f} ({facts['confidence']:.2f})", facts["network_label"]),
             (f"1-NN: {facts['nearest_neighbor_label']:.0f}", facts["nearest_neighbor_label"]),
         )
-        for line, (text, label) in enumerate(verdicts):
+        for line, (text, label) in enumerate(predictions):
             wrong = label != facts["label"]
             place = {"xycoords": "axes fraction", "xytext": (0, -4 - 10 * line), "textcoords": "offset points"}
-            ax.annotate(text + " ✗" * int(wrong), (0.5, 0), ha="center", va="top", color=RED if wrong else "k", **place)
+            caption, colour = (f"{text} ✗", RED) if wrong else (text, "k")
+            ax.annotate(caption, (0.5, 0), ha="center", va="top", color=colour, **place)
     add_footnote(figure, _note(networks))
     return figure
 
 
 def _note(networks: pd.DataFrame) -> str:
     count, (share, low, high) = networks["seed"].nunique(), still_sure(networks)
-    named = f"The pictures are of the robust network with seed {networks['seed'].min():.0f}. " * (count > 1)
+    named = f"The pictures are of the robust network with seed {networks['seed'].min():.0f}. " if count > 1 else ""
     if math.isnan(share):
         return f"{named}The attack on 1-NN fooled it on no image that both classifiers get right."
     over = f"{count} networks and the images" if count > 1 else "the images"

@@ -12,6 +12,6 @@ from codim.training.retraining import verdict
 
 
 def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:
-    """Stands in for training."""
+    """Load the user's weights in place of training."""
     load_weights(model, weights)
     yield verdict(model, dataset)

@@ -10,7 +10,7 @@ from codim.papers.quantities import difference
 
 
 def accuracy(rows: pd.DataFrame) -> Interval:
-    """`rows` has one for each network, or just one for a result that needs none."""
+    """The mean accuracy of `rows`: one for each network, or just one for a result that needs none."""
     return accuracy_interval(rows["accuracy"], _images(rows)) if len(rows) else UNKNOWN
 
 

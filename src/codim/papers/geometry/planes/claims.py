@@ -28,7 +28,7 @@ def _gains(table: pd.DataFrame) -> Parts:
 
 
 def _gains_at_low_codimension(table: pd.DataFrame) -> Parts:
-    """A loss at the greatest codimension is no gain, and so does not make a gain elsewhere any larger."""
+    """The gains at codimensions 1 and 10, less that at the greatest. A loss there counts as a gain of 0."""
     gains = _gains(table)
     rivals = [Interval(*(max(end, 0) for end in gain)) for gain in list(gains.values())[-1:]]
     return {part: difference(gains[part], rivals[0]) for part in ("codim 1", "codim 10") if part in gains}

@@ -13,7 +13,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def plot_flat_bounds(table: pd.DataFrame) -> Figure:
-    """Against codimension: the share of a flat's tube that its grid covers, and the samples each needs."""
+    """Plot the share of a flat's tube that its grid covers, and the samples each needs, against codimension."""
     figure, ((left, right),) = panels(1, 2, height=2.9, sharex=True)
     needs = {
         "samples_for_flat": (BLUE, r"flat $\Pi$: a grid"),
@@ -37,7 +37,7 @@ def plot_flat_bounds(table: pd.DataFrame) -> Figure:
 
 
 def plot_sphere_bounds(table: pd.DataFrame) -> Figure:
-    """Against dimension: the share of a sphere's tube that samples cover, and the samples that it needs."""
+    """Plot the share of a sphere's tube that samples cover, and the samples that it needs, against dimension."""
     figure, ((left, centre, right),) = panels(1, 3, height=2.8, sharex=True)
     views = dict(iter(table.groupby("quantity")))
     budgets, counts = table["epsilon"].nunique(), table["samples"].nunique()
@@ -72,6 +72,6 @@ def _setting(rows: pd.DataFrame, column: str) -> str:
 
 
 def _label_as_powers(axes: Axes) -> None:
-    """Logarithms are plotted as they are, since the counts can overflow a float."""
+    """Label an axis of logarithms as powers of 10. The counts themselves can overflow a float."""
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(lambda exponent, _: f"$10^{{{exponent:g}}}$")

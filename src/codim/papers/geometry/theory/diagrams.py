@@ -10,7 +10,7 @@ from codim.geometry.decision_axis import axis_crossings, decision_axis, distance
 from codim.geometry.hypotheses import check_below_reach, check_positive, check_whole
 from codim.geometry.linear_regions import minimal_polygon, segment_bound
 from codim.geometry.manifolds import Circles, Planes
-from codim.papers.geometry.theory.shapes import circle, closed, shape_table, stack_classes
+from codim.papers.geometry.theory.shapes import circle, close_polygon, shape_table, stack_classes
 
 
 def decision_axes(*, resolution: int = 200) -> pd.DataFrame:
@@ -77,7 +77,7 @@ def grid_cover(*, cover: float = 1.0, points_per_axis: int = 4) -> pd.DataFrame:
     lattice = samples.reshape(points_per_axis, points_per_axis, 2)
     return shape_table(
         {
-            "flat": [closed(planes.half_side * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]))],
+            "flat": [close_polygon(planes.half_side * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]))],
             "balls": [circle(cover, sample) for sample in samples],
             "grid": [*lattice[:, [0, -1]], *lattice.swapaxes(0, 1)[:, [0, -1]]],
             "samples": [samples],
@@ -108,11 +108,11 @@ def tube_lower_bound(*, radius: float = 1.0, side: float = 6.0, balls: int = 37)
 def separating_polygons(
     *, epsilons: Sequence[float] = (0.0, 0.5, 0.8, 0.9), radii: Sequence[float] = (1.0, 3.0)
 ) -> pd.DataFrame:
-    """For each ε, two circles' tubes, the simplest polygon between them, and section 7.1's bound."""
+    """Two circles' tubes, the simplest polygon between them, and section 7.1's bound, for each ε."""
     inner, outer = radii
     frames = []
     for eps in epsilons:
-        elements = {"polygon": [closed(minimal_polygon(eps, (inner, outer)))]}
+        elements = {"polygon": [close_polygon(minimal_polygon(eps, (inner, outer)))]}
         for label, radius in enumerate(radii):
             elements[f"class_{label}"] = [circle(radius)]
             elements[f"tube_{label}"] = [circle(radius + eps), circle(max(radius - eps, 0))]
@@ -121,7 +121,7 @@ def separating_polygons(
 
 
 def synthetic_datasets(*, samples: int = 1000, cover: float = 1.0, seed: int = 0) -> pd.DataFrame:
-    """In codimension 1: Circles with `samples` points a class, and Planes' δ-cover and test points."""
+    """Circles with `samples` points a class, and Planes' δ-cover and test points, in codimension 1."""
     sets = {
         ("circles", "train"): Circles().sample(samples, seed),
         ("planes", "train"): Planes().grid(cover),

@@ -38,7 +38,7 @@ def write(axes: Axes, point: NDArray, text: str, offset: tuple[float, float]) ->
 
 
 def bare(axes: Axes, **limits: Any) -> None:
-    """True proportions, and no ticks or frame."""
+    """Give the axes true proportions, and no ticks or frame."""
     axes.set(aspect="equal", **limits)
     axes.set_axis_off()
 

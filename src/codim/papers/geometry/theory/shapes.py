@@ -23,7 +23,7 @@ def circle(radius: float, centre: ArrayLike = (0, 0), points: int = 181) -> NDAr
     return np.asarray(centre) + radius * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def closed(vertices: ArrayLike) -> NDArray:
+def close_polygon(vertices: ArrayLike) -> NDArray:
     """A polygon's vertices (n, 2), with the first repeated at the end."""
     return np.pad(np.asarray(vertices), ((0, 1), (0, 0)), mode="wrap")
 

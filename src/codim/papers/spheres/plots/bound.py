@@ -18,7 +18,7 @@ _POWERS = (1, 2, 4, 6, 10, 15, 20, 30, 50, 100, 200, 300)  # of 1/10: where the 
 
 
 def bound_panels(table: pd.DataFrame) -> Figure:
-    """Distances are in units of each sphere's radius. The rate's axis is linear in Φ⁻¹(1 − rate)."""
+    """Plot distances, in units of each sphere's radius, against error rates on an axis linear in Φ⁻¹(1 − rate)."""
     figure, ((whole, near), (ratios, looseness)) = panels(2, 2, height=2.7)
     rows, bound = snapshots(table), table[table["kind"] == "bound"]
     rows = rows[rows["n_found"] > 0].sort_values(["model", "hidden_units"], ascending=False)

@@ -47,7 +47,7 @@ def _draw_alphas(ax: Axes, rows: pd.DataFrame) -> None:
 
 
 def _write_counts(ax: Axes, counts: pd.Series) -> None:
-    """Along the top, from the last snapshot back, leaving out any that would touch the one before."""
+    """Write the counts along the top, from the last snapshot back, but for any that would touch the one before."""
     look: dict[str, Any] = {"va": "top", "color": GREY, **_SMALL}
     ax.text(0.01, 0.99, "Number out of range:", transform=ax.transAxes, **look)
     least_ratio, written = (counts.index.max() / counts.index.min()) ** 0.08, np.inf
