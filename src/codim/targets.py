@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 
 from codim.comparisons import plan as comparisons
@@ -16,18 +17,27 @@ from codim.plan.catalogue import Catalogue
 from codim.plan.presentation import Presentation
 from codim.studies import plan as studies
 
-_GEOMETRY = "theory", "tradeoff", "circles", "planes", "boundaries", "mnist", "checks"
-FAMILIES = *(f"codim.papers.geometry.{family}.figures" for family in _GEOMETRY), "codim.papers.spheres.figures"
+# The functions that declare the papers' figures.
+FAMILIES = (
+    "codim.papers.geometry.theory.figures:declare",
+    "codim.papers.geometry.tradeoff.figures:declare",
+    "codim.papers.geometry.circles.figures:declare_circles",
+    "codim.papers.geometry.planes.figures:declare_planes",
+    "codim.papers.geometry.boundaries.figures:declare_boundaries",
+    "codim.papers.geometry.mnist.figures:declare",
+    "codim.papers.geometry.checks.figures:declare",
+    "codim.papers.spheres.figures:declare",
+)
 
 
 def catalogue_of(config: Config) -> Catalogue:
     if str(Path.cwd()) not in sys.path:  # for the user's experiments and manifolds
         sys.path.append(str(Path.cwd()))
     folder = f"figures/{config.run}" if config.run else "figures"
-    experiments = [*map(import_module, FAMILIES), *map(_own_experiment, config.experiments)]
-    declared = {name: each for experiment in experiments for name, each in experiment.declare(config).items()}
+    experiments = [*map(resolve_name, FAMILIES), *(_own_experiment(name).declare for name in config.experiments)]
+    declared = {name: each for declare in experiments for name, each in declare(config).items()}
     figures = {name: each.publish(name, folder) for name, each in declared.items()}
-    compared = comparisons.declare(config, [*figures, *report.judged({}, folder), "report"], figures.values())
+    compared = comparisons.declare(config, [*figures, *report.verdict_figures({}, folder), "report"], figures.values())
     figures |= {name: each.publish(name, folder) for name, each in compared.items()}
     if unknown := set(config.figures or ()) - set(figures):
         raise UserError(f"config key figures: there is no {', '.join(sorted(unknown))}")

@@ -122,12 +122,12 @@ def test_no_two_settings_fall_into_one_curve(keys, with_gaps):
 
 
 def test_a_trainer_gets_the_parts_that_it_names_and_may_ignore_none():
-    study = Synthetic(Config(retrainings=1))
-    data, trainer = study.circles(1), call("codim.papers.geometry.mnist.own_weights:adopt")
-    assert study.networks(data, "adam", trainer=trainer)[0].settings["fit"]["with"] == {}
+    synthetic = Synthetic(Config(retrainings=1))
+    data, trainer = synthetic.circles(1), call("codim.papers.geometry.mnist.own_weights:adopt")
+    assert synthetic.networks(data, "adam", trainer=trainer)[0].settings["fit"]["with"] == {}
     for asked, part in (({"adversary": "pgd"}, "adversary"), ({"epochs": 3}, "recipe")):
         with pytest.raises(UserError, match=f"adopt has no parameter {part}"):
-            study.networks(data, "adam", trainer=trainer, **asked)
+            synthetic.networks(data, "adam", trainer=trainer, **asked)
 
 
 def test_the_keys_and_activations_are_complete():

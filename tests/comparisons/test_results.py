@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 import codim
-from codim.comparisons.datasets import grid, own_manifold, sampled
+from codim.comparisons.datasets import grid, own_manifold, sample
 from codim.comparisons.plot import comparison_panels
 from codim.comparisons.table import with_intervals
 from codim.datasets.dataset import Dataset
@@ -22,7 +22,7 @@ from codim.papers.geometry.checks.claims import CLAIMS
 
 
 def test_noise_is_normal_on_every_coordinate_of_the_same_clean_points():
-    clean, noisy = (sampled(partial(codim.Tori, 4, 3), 500, noise) for noise in (0, 0.2))
+    clean, noisy = (sample(partial(codim.Tori, 4, 3), 500, noise) for noise in (0, 0.2))
     moves = np.stack([noisy.x_train - clean.x_train, noisy.x_test - clean.x_test])
     np.testing.assert_allclose(moves.std(1), 0.2, rtol=0.07)
     assert stats.kstest(moves.ravel() / 0.2, "norm").pvalue > 0.01
@@ -60,7 +60,7 @@ def test_a_manifold_that_breaks_its_contract(function, message):
 
 
 def test_the_worst_case_lies_just_above_the_exact_curve():
-    data = sampled(partial(codim.Circles, 5), 100, 0.05)
+    data = sample(partial(codim.Circles, 5), 100, 0.05)
     torch.manual_seed(0)
     model = codim.dense_network(6, hidden_units=20)
     codim.train(model, data.x_train, data.y_train, codim.Recipe(epochs=30))
@@ -83,7 +83,7 @@ def test_attacks_and_curves_leave_a_datasets_fixed_features_alone(attack):
 
 
 def test_a_collapsed_network_whose_scores_overflow_counts_as_diverged():
-    data, model = sampled(codim.Circles, 5, 0), codim.dense_network(2, 2)
+    data, model = sample(codim.Circles, 5, 0), codim.dense_network(2, 2)
     for parameter in model.parameters():
         torch.nn.init.constant_(parameter, 1e30)
     measured = worst_case_curve(Trial(data, model, facts={"status": "collapsed"}), norm="2", budgets=[0, 1])

@@ -109,3 +109,9 @@ def test_the_normal_space_of_ones_own_manifold():
 
     basis = Diagonal(codim=3, dimension=1).normal_space(np.zeros(4))
     np.testing.assert_allclose(basis.T @ basis, np.eye(4) - 1 / 4, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dimension", "cover", "side"), [(1, 1.0, 10), (2, 1.0, 15), (2, 0.25, 57), (4, 2.0, 10)])
+def test_the_planner_counts_the_grid_that_is_built(dimension, cover, side):
+    planned = Synthetic(Config()).planes(1, cover, dimension).columns["n_train"]
+    assert planned == len(Planes(dimension=dimension).grid(cover)[1]) == 2 * side**dimension

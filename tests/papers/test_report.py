@@ -43,7 +43,8 @@ def test_the_headlines_are_the_same_claims_whatever_their_verdicts(runs):
         assert [row["claim"] for row in rows] == [claims[name] for name in HEADLINES]
     assert {row["label"] for row in agreeing} == {"reproduced", "yes"}
     assert {row["label"] for row in contrary} == {"not reproduced", "no"}
-    assert agreeing[HEADLINES.index("spheres-errors-are-near")]["parts"][0].startswith(f"{0.18 / 1.25:.3g} ")
+    (part,) = agreeing[HEADLINES.index("spheres-errors-are-near")]["parts"]
+    assert float(part.split()[0]) == pytest.approx(0.18 / 1.25, abs=0.002)
 
 
 def test_an_untested_claim_is_not_asserted(tmp_path):

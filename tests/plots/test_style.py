@@ -17,7 +17,7 @@ from PIL import Image
 from codim import store
 from codim.config import Config
 from codim.errors import UserError
-from codim.papers.latex import escaped, verdict_table
+from codim.papers.latex import escape_latex, verdict_table
 from codim.papers.verdicts import CLAIMS
 from codim.plan.presentation import Presentation
 from codim.plots.page import figure_files
@@ -118,8 +118,8 @@ def test_the_commit_says_whether_the_code_was_edited(tmp_path):
 
 
 def test_text_stays_text_in_latex():
-    assert escaped(r"95% of a_b & \x") == r"95\% of a\_b \& \textbackslash{}x"
-    assert escaped("Λ₂ < -1, 1-NN") == r"${\Lambda}$\textsubscript{2} ${<}$ ${-}$1, 1-NN"
+    assert escape_latex(r"95% of a_b & \x") == r"95\% of a\_b \& \textbackslash{}x"
+    assert escape_latex("Λ₂ < -1, 1-NN") == r"${\Lambda}$\textsubscript{2} ${<}$ ${-}$1, 1-NN"
 
 
 def test_every_claim_can_be_set_in_plain_latex():

@@ -43,7 +43,7 @@ def _lower_end(mean: float, variance: float, count: float) -> float:
     return float(betaincinv(centre * size, (1 - centre) * size, 0.025))
 
 
-def widened(interval: Interval, values: ArrayLike) -> Interval:
+def widen(interval: Interval, values: ArrayLike) -> Interval:
     """Widen an `interval` over points by Student's over each network's `values`, adding their arms in quadrature."""
     if np.size(values) < 2:
         return interval
@@ -55,4 +55,4 @@ def widened(interval: Interval, values: ArrayLike) -> Interval:
 def score_interval(scores: ArrayLike) -> Interval:
     """The interval of the mean of unbounded `scores` (networks, points): Student's over each axis, in quadrature."""
     grid = np.asarray(scores, float)
-    return widened(mean_interval(grid.mean(0)), grid.mean(1))
+    return widen(mean_interval(grid.mean(0)), grid.mean(1))

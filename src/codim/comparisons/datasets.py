@@ -13,14 +13,14 @@ from codim.jobs.contract import Contract
 from codim.jobs.datasets import checked_dataset
 
 
-def sampled(manifold: Callable[[], Manifold], samples: int, noise: float, seed: int = 0) -> Dataset:
+def sample(manifold: Callable[[], Manifold], samples: int, noise: float, seed: int = 0) -> Dataset:
     """Draw `samples` uniform points of each class, for training and again for testing."""
     shape, rng = manifold(), np.random.default_rng(seed)
-    return _noisy(Dataset(*shape.sample(samples, rng), *shape.sample(samples, rng)), noise, seed)
+    return _add_noise(Dataset(*shape.sample(samples, rng), *shape.sample(samples, rng)), noise, seed)
 
 
 def grid(planes: Callable[[], Planes], cover: float, noise: float) -> Dataset:
-    return _noisy(Dataset(*planes().grid(cover), *planes().cell_centres(cover)), noise)
+    return _add_noise(Dataset(*planes().grid(cover), *planes().cell_centres(cover)), noise)
 
 
 def own_manifold(function: partial[Any], name: str, features: int, classes: int, noise: float) -> Dataset:
@@ -45,10 +45,10 @@ def own_manifold(function: partial[Any], name: str, features: int, classes: int,
         )
         x_train, x_test = (np.pad(x, [(0, 0), (0, extra)]) for x in (data.x_train, data.x_test))
         data = replace(data, x_train=x_train, x_test=x_test)
-    return _noisy(data, noise)
+    return _add_noise(data, noise)
 
 
-def _noisy(data: Dataset, noise: float, seed: int = 0) -> Dataset:
+def _add_noise(data: Dataset, noise: float, seed: int = 0) -> Dataset:
     """Add normal noise to every coordinate. It has its own stream, so all its levels share their clean points."""
     if not noise:
         return data

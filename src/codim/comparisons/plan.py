@@ -19,7 +19,7 @@ _MOST_CURVES = 6
 
 
 @dataclass(frozen=True)
-class Compared(Declaration):
+class ComparisonFigure(Declaration):
     """A comparison's figure. Its settings join the table when it is drawn: in cached files they would stop sharing."""
 
     described: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the evaluation's name
@@ -46,14 +46,14 @@ def declare(config: Config, taken: Iterable[str], others: Iterable[Published] = 
         try:
             if name.lower() in names:
                 raise UserError(f"there is a figure named {name.lower()} already, so choose another name")
-            declared[name] = compared(config, comparison, settings_of(comparison, config), trained=trained)
+            declared[name] = declare_comparison(config, comparison, settings_of(comparison, config), trained=trained)
         except UserError as error:
             raise UserError(f"config key comparisons.{name}: {error}") from None
         names.add(name.lower())
     return declared
 
 
-def compared(
+def declare_comparison(
     config: Config,
     comparison: Comparison,
     settings: Sequence[Setting],
@@ -61,28 +61,28 @@ def compared(
     trained: Collection[str] = (),
 ) -> Declaration:
     """A curve for each of the `settings`, and 1-NN's for each dataset among them. Other figures need the `trained`."""
-    study, retrainings = Synthetic(config), comparison.retrainings or config.retrainings
+    synthetic, retrainings = Synthetic(config), comparison.retrainings or config.retrainings
     evaluations: list[Artifact] = []
     described: dict[str, dict[str, Any]] = {}
     for setting in settings:
-        data, columns = _dataset(study, setting), asdict(setting)
+        data, columns = _dataset(synthetic, setting), asdict(setting)
         sample = comparison.test_points or (_TEST_POINTS_UNDER_LINF if setting.norm == "inf" else None)
         judged = setting.norm, comparison.budgets or (), sample
-        curves = study.exact if setting.has_solver else study.worst_case
-        batches = _networks(study, data, setting, retrainings)
-        whole = _networks(study, data, setting, max(retrainings, config.retrainings))[len(batches) - 1]
+        curves = synthetic.exact if setting.has_solver else synthetic.worst_case
+        batches = _networks(synthetic, data, setting, retrainings)
+        whole = _networks(synthetic, data, setting, max(retrainings, config.retrainings))[len(batches) - 1]
         if whole.name in trained:  # it begins with the last batch's seeds
             batches[-1] = whole
         networks = [_below_seed(made, retrainings) for made in curves(batches, *judged)]
-        neighbors = study.exact_neighbors(data, *judged)
+        neighbors = synthetic.exact_neighbors(data, *judged)
         described |= {made.name: columns for made in networks}
         described[neighbors.name] = {key: columns[key] for key in (*DATA_KEYS, "norm", "reach")}
         evaluations += [*networks, neighbors]
-    varied = _varied(comparison, settings)
+    varied = _varying_keys(comparison, settings)
     curve_keys = _curve_keys(varied, settings)
     panel_keys = [key for key in varied if key not in curve_keys]
     by = f", by {', '.join(varied)}" if varied else ""
-    return Compared(
+    return ComparisonFigure(
         caption or f"The robust accuracy of networks and of 1-NN{by}.",
         call("codim.comparisons.plot:comparison_panels", curves=curve_keys, by=panel_keys),
         evaluations,
@@ -91,14 +91,14 @@ def compared(
     )
 
 
-def _dataset(study: Synthetic, setting: Setting) -> Artifact:
+def _dataset(synthetic: Synthetic, setting: Setting) -> Artifact:
     name, dimension, codim, samples, noise, classes = (getattr(setting, key) for key in DATA_KEYS)
     columns = {"dataset": name, "codim": codim, "classes": classes}
     if (noise, classes) == (0, 2) and name == "circles":
-        return study.circles(codim, samples)
+        return synthetic.circles(codim, samples)
     if (noise, classes, samples) == (0, 2, None) and name == "planes":
-        return study.planes(codim, dimension=dimension)
-    points, makes = samples or study.config.circles.samples, "codim.comparisons.datasets"
+        return synthetic.planes(codim, dimension=dimension)
+    points, makes = samples or synthetic.config.circles.samples, "codim.comparisons.datasets"
     if name not in MANIFOLDS:
         offered = {"dimension": dimension, "codim": codim, "samples": samples, "classes": classes, "seed": 0}
         function = call(name, **{key: value for key, value in offered.items() if key in own_parameters(name)})
@@ -106,9 +106,9 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
         make = call(f"{makes}:own_manifold", function=function, name=name, noise=noise, **shape)
     elif samples:
         manifold = manifold_of(name, dimension, codim, classes)
-        make = call(f"{makes}:sampled", manifold=manifold, samples=samples, noise=noise)
+        make = call(f"{makes}:sample", manifold=manifold, samples=samples, noise=noise)
     else:
-        cover = study.config.planes.cover
+        cover = synthetic.config.planes.cover
         make = call(f"{makes}:grid", planes=manifold_of(name, dimension, codim, classes), cover=cover, noise=noise)
         points = (grid_side(dimension, cover) - 1) ** dimension
         columns |= {"cover": cover, "n_train": classes * grid_side(dimension, cover) ** dimension}
@@ -118,9 +118,9 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
     return replace(data, hints=data.hints | {"noisy": noise > 0}, cost=replace(data.cost, mb=mb))
 
 
-def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: int) -> list[Artifact]:
+def _networks(synthetic: Synthetic, data: Artifact, setting: Setting, retrainings: int) -> list[Artifact]:
     """Declare a setting's networks. What equals the paper's is said as its figures say it, so the digests agree."""
-    training, usual = study.config.training, study.architecture(data)
+    training, usual = synthetic.config.training, synthetic.architecture(data)
     sizes = usual["with"] | {"hidden_units": setting.hidden_units or 0}
     if (setting.hidden_layers, setting.activation) == (1, "relu"):
         architecture = call(usual["call"], **sizes)
@@ -134,7 +134,7 @@ def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: i
     if setting.weight_decay:
         recipe["weight_decay"] = setting.weight_decay
     chosen: dict[str, Any] = {"retrainings": retrainings, "architecture": architecture, "against": against}
-    return study.networks(data, setting.optimizer, setting.adversary, **recipe, **chosen)
+    return synthetic.networks(data, setting.optimizer, setting.adversary, **recipe, **chosen)
 
 
 def _below_seed(evaluation: Artifact, end: int) -> Artifact:
@@ -148,7 +148,7 @@ def _values(settings: Sequence[Setting], key: str) -> list[Any]:
     return [value for value in dict.fromkeys(getattr(setting, key) for setting in settings) if value is not None]
 
 
-def _varied(comparison: Comparison, settings: Sequence[Setting]) -> list[str]:
+def _varying_keys(comparison: Comparison, settings: Sequence[Setting]) -> list[str]:
     """The keys that tell the settings apart, without those whose defaults only follow the manifold or the norm."""
     following = [key for key in ("dimension", "samples", "eps") if getattr(comparison, key) is None]
     return [key for key in KEYS if key not in following and len(_values(settings, key)) > 1]

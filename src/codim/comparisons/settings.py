@@ -10,7 +10,8 @@ from codim.config import Config
 from codim.config.comparison import MANIFOLDS, Comparison
 from codim.errors import UserError
 from codim.geometry.sampling_conditions import grid_side
-from codim.plan.calls import Call, call, parameters_of
+from codim.plan.artifact import Call, call
+from codim.plan.calls import parameters_of
 
 DATA_KEYS = "manifold", "dimension", "codim", "samples", "noise", "classes"
 _MOST_SETTINGS, _MOST_VALUES, _MOST_WEIGHTS = 200, 2**29, 10**8
@@ -60,7 +61,7 @@ def settings_of(comparison: Comparison, config: Config) -> list[Setting]:
     if (count := math.prod(map(len, values))) > _MOST_SETTINGS:
         raise UserError(f"its lists make {count} combinations, and one figure takes {_MOST_SETTINGS}: split it")
     asked = [dict(zip(KEYS, combination, strict=True)) for combination in product(*values)]
-    settings = list(dict.fromkeys(_completed(each, config) for each in asked))
+    settings = list(dict.fromkeys(_with_defaults(each, config) for each in asked))
     for key, needed in _NEEDS.items():
         if getattr(comparison, key) != getattr(Comparison(), key) and not any(getattr(each, key) for each in settings):
             raise UserError(f"{key} has no effect without {needed}")
@@ -82,7 +83,7 @@ def manifold_of(manifold: str, dimension: int, codim: int, classes: int) -> Call
     return call(kind, codim=codim, dimension=dimension, classes=classes)
 
 
-def _completed(asked: dict[str, Any], config: Config) -> Setting:
+def _with_defaults(asked: dict[str, Any], config: Config) -> Setting:
     manifold, training = asked["manifold"], config.training
     dimension = asked["dimension"] or MANIFOLDS.get(manifold)
     if dimension is None:

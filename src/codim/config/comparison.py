@@ -21,7 +21,7 @@ def _manifold(name: str) -> str:
     return known
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     values = list(given) if isinstance(given, list | tuple) else [given]
     if any(isinstance(value, bool) for value in values):  # which would pass for 1 and 0
         raise ValueError("it is no switch, and YAML reads yes, no, on and off as true and false")
@@ -49,7 +49,10 @@ def _figure_name(name: str) -> str:
 
 
 type Varied[Value] = Annotated[
-    list[Value], Field(min_length=1), BeforeValidator(_listed), AfterValidator(lambda given: list(dict.fromkeys(given)))
+    list[Value],
+    Field(min_length=1),
+    BeforeValidator(_as_list),
+    AfterValidator(lambda given: list(dict.fromkeys(given))),
 ]
 Count = Annotated[PositiveInt, BeforeValidator(_single)]
 Depth = Annotated[int, Field(ge=0, le=100)]
@@ -76,7 +79,7 @@ class Comparison(Section):
     adversary: Varied[Annotated[Adversary, BeforeValidator(lambda rule: "none" if rule is None else rule)]] = ["none"]
     eps: Varied[PositiveFloat] | None = None
     norm: Varied[Annotated[Literal["2", "inf"], BeforeValidator(str)]] = ["2"]
-    budgets: Annotated[Budgets, BeforeValidator(_listed), AfterValidator(_attackable)] | None = None
+    budgets: Annotated[Budgets, BeforeValidator(_as_list), AfterValidator(_attackable)] | None = None
     retrainings: Count | None = None
     test_points: Count | None = None
 

@@ -34,7 +34,8 @@ class Spheres(Section):
     relu_points: Points = 2_000_000
     """How many fresh points the ReLU network is trained on. All counts of training points are multiples of 10,000."""
     quadratic_points: Points = 10_000_000
-    """How many fresh points the quadratic network is trained on. It stops sooner if a snapshot provably makes no error."""
+    """How many fresh points the quadratic network is trained on. It stops sooner if a snapshot provably makes no
+    error."""
     training_set: Points | None = 1_000_000
     """A second quadratic network only ever sees this many different points; `null` leaves it out."""
     training_set_points: Points = 3_000_000

@@ -25,13 +25,13 @@ class Screen:
         # Lengths are in units of the bounding box's radius, which keeps them within float32's range.
         extent = np.maximum(points.max(axis=0) - self._centre, self._centre - points.min(axis=0))
         self.unit = max(float(np.linalg.norm(extent)), 1e-40)
-        self._basis = None if rank is None else _principal_directions(self._centred(sample), rank)
+        self._basis = None if rank is None else _principal_directions(self._normalize(sample), rank)
         self._terms = 1 + (width if self._basis is None else self._basis.shape[1] + 1)
         self._table = np.empty((count, self._terms), np.float32)
         squares = np.empty(count)
 
         def fill(rows: slice) -> None:
-            sketch, squares[rows] = self._sketch(self._centred(points[rows]))
+            sketch, squares[rows] = self._sketch(self._normalize(points[rows]))
             np.multiply(sketch, -2, out=self._table[rows, :-1])
             self._table[rows, -1] = squares[rows]
 
@@ -42,18 +42,18 @@ class Screen:
 
     def scores(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         """Scores (n, N) and shifts (n,), with score + shift ≤ squared distance / unit², rounding included."""
-        scores, squares, margin = self._product(self._centred(queries), 1)
+        scores, squares, margin = self._product(self._normalize(queries), 1)
         return scores, squares - margin
 
     def upper_scores(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         """Scores (n, N) and shifts (n,), with shift − score ≥ squared distance / unit²."""
-        scores, squares, margin = self._product(-self._centred(queries), -1)
+        scores, squares, margin = self._product(-self._normalize(queries), -1)
         return scores, squares + margin
 
     def linear_scores(self, slopes: NDArray, origin: NDArray) -> tuple[NDArray, NDArray]:
         """Scores and shifts with shift − score ≥ slope·(point − origin) / unit, for `slopes` (n, d), `origin` (d,)."""
         scores, _, margin = self._product(slopes / 2, 0)
-        return scores, margin - slopes @ self._centred(origin)
+        return scores, margin - slopes @ self._normalize(origin)
 
     def _product(self, vectors: NDArray, weight: int) -> tuple[NDArray, NDArray, NDArray]:
         """Scores (n, N) at most weight·‖b‖² − 2a·b + margin, for each vector a and centred point b.
@@ -73,7 +73,7 @@ class Screen:
         margin += (vectors.shape[1] + 4) * 4 * double.eps * (lengths + self._radius) ** 2
         return rows @ self._table.T, squares, np.where(too_far, np.inf, margin)
 
-    def _centred(self, x: NDArray) -> NDArray:
+    def _normalize(self, x: NDArray) -> NDArray:
         centred = x.astype(float)  # Quicker than subtracting across precisions.
         centred -= self._centre
         centred *= 1 / self.unit

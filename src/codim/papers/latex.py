@@ -13,15 +13,17 @@ _MATH = {
     **{"<": "<", ">": ">", "|": "|", "−": "-", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "±": r"\pm"},
     **{"×": r"\times", "·": r"\cdot", "→": r"\to", "∞": r"\infty", "√": r"\surd", "°": r"^\circ", "ε": r"\varepsilon"},
 }
-_CLAIMS = {"claim": 0.37, "criterion": 0.29, "measured": 0.18, "verdict": 0.16}
-_CHECKS = {"question": 0.4, "criterion": 0.3, "measured": 0.18, "answer": 0.12}
+_CLAIM_WIDTHS = {"claim": 0.37, "criterion": 0.29, "measured": 0.18, "verdict": 0.16}
+_CHECK_WIDTHS = {"question": 0.4, "criterion": 0.3, "measured": 0.18, "answer": 0.12}
 
 
 def verdict_table(table: pd.DataFrame, comments: list[str]) -> str:
     """A `longtable` as wide as the text, from claims.csv or checks.csv. It shows each claim's weakest part."""
-    shares = _CHECKS if "question" in table else _CLAIMS
+    shares = _CHECK_WIDTHS if "question" in table else _CLAIM_WIDTHS
     cell = r">{{\raggedright\arraybackslash}}p{{\dimexpr {}\linewidth-2\tabcolsep}}"
-    rows = [row | {"measured": _interval(row["measured"], row["low"], row["high"])} for row in table.to_dict("records")]
+    rows = [
+        row | {"measured": _interval_text(row["measured"], row["low"], row["high"])} for row in table.to_dict("records")
+    ]
     rows = [row | {"claim": f"{row['claim']} ({row['source']})"} if "claim" in row else row for row in rows]
     outcome = list(shares)[-1]
     rows = [row | {outcome: f"{row[outcome]} (close)"} if row.get("close") else row for row in rows]
@@ -33,13 +35,13 @@ def verdict_table(table: pd.DataFrame, comments: list[str]) -> str:
         " & ".join(map(str.title, shares)) + r" \\",
         r"\midrule\endhead",
         r"\bottomrule\endfoot",
-        *(" & ".join(escaped(row[column]) for column in shares) + r" \\ \addlinespace" for row in rows),
+        *(" & ".join(escape_latex(row[column]) for column in shares) + r" \\ \addlinespace" for row in rows),
         r"\end{longtable}}",
     ]
     return "\n".join([*lines, ""])
 
 
-def escaped(text: str) -> str:
+def escape_latex(text: str) -> str:
     signed = re.sub(r"(?<![\w)])-(?=\d)", "−", text)
     return "".join(_TEXT.get(character) or _as_math(character) for character in signed)
 
@@ -48,13 +50,13 @@ def _as_math(character: str) -> str:
     if character in _MATH:
         return f"${{{_MATH[character]}}}$"
     if script := re.search("^<(sub|super)>", unicodedata.decomposition(character)):
-        return rf"\text{script[1]}script{{{escaped(unicodedata.normalize('NFKC', character))}}}"
+        return rf"\text{script[1]}script{{{escape_latex(unicodedata.normalize('NFKC', character))}}}"
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, "")):
         name = greek[2].lower().replace("lamda", "lambda")
         return f"${{\\{name if greek[1] == 'SMALL' else name.title()}}}$"
     return character
 
 
-def _interval(value: float, low: float, high: float) -> str:
+def _interval_text(value: float, low: float, high: float) -> str:
     text = "" if pd.isna(value) else f"{value:.3g}" + ("" if low == high else f" [{low:.3g}, {high:.3g}]")
     return text.replace("-inf", "−∞").replace("inf", "∞")

@@ -8,7 +8,7 @@ from codim.plan.presentation import Presentation
 from codim.plan.sources import templates
 
 
-def judged(figures: dict[str, Published], folder: str) -> dict[str, Published]:
+def verdict_figures(figures: dict[str, Published], folder: str) -> dict[str, Published]:
     """The verdicts on the papers' claims, and the answers to our own checks."""
     scales = {name: figure.scale for name, figure in figures.items()}
     shapes = "Circles: a result as the paper measured it. Squares: its conclusion, under a sound evaluation."
@@ -39,7 +39,7 @@ def page(figures: dict[str, Published], folder: str, shown: Presentation) -> Pub
         for name, figure in figures.items()
     ]
     settings = {"figures": described, "templates": templates(Path(__file__).with_name("report.html"))}
-    verdicts = {name: shown.figure(made) for name, made in judged(figures, folder).items()}
+    verdicts = {name: shown.figure(made) for name, made in verdict_figures(figures, folder).items()}
     inputs: dict[str, Artifact] = {**figures, **verdicts}
     hints = {"config": shown.changed, "footnotes": shown.style["footnotes"]}
     return Published("report", "report", settings, inputs, hints, folder=folder, suffix="html")

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 import pandas as pd
 
 from codim.papers.claim import SCALES
-from codim.papers.geometry.boundaries import claims as boundaries
+from codim.papers.geometry.boundaries.claims import BOUNDARIES_CLAIMS
 from codim.papers.geometry.checks import claims as checks
-from codim.papers.geometry.circles import claims as circles
+from codim.papers.geometry.circles.claims import CIRCLES_CLAIMS
 from codim.papers.geometry.mnist import claims as mnist
-from codim.papers.geometry.planes import claims as planes
+from codim.papers.geometry.planes.claims import PLANES_CLAIMS
 from codim.papers.geometry.tradeoff import claims as tradeoff
 from codim.papers.spheres import claims as spheres
 
 EXPERIMENTS = {
-    "Circles": circles.CLAIMS,
-    "Planes": planes.CLAIMS,
+    "Circles": CIRCLES_CLAIMS,
+    "Planes": PLANES_CLAIMS,
     "MNIST": mnist.CLAIMS,
     "The tradeoff between norms": tradeoff.CLAIMS,
-    "Gradients and decision boundaries": boundaries.CLAIMS,
+    "Gradients and decision boundaries": BOUNDARIES_CLAIMS,
     "Adversarial Spheres": spheres.CLAIMS,
 }
 CLAIMS = [claim for claims in (*EXPERIMENTS.values(), checks.CLAIMS) for claim in claims]

@@ -1,6 +1,5 @@
 """The paper's shallow networks, on Circles, Planes or a manifold of one's own."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any

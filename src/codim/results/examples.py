@@ -13,7 +13,7 @@ import codim
 from codim import store
 from codim.jobs.trial import NO_NETWORK, Trial
 from codim.locations import project_root
-from codim.results.planned import Planned, run_module
+from codim.results.planned import FigurePlan, run_module
 
 GRADIENT_ATTACKS = "fgsm", "bim", "pgd"
 RADIUS_KINDS = {  # by the measure that draws the curve
@@ -22,12 +22,12 @@ RADIUS_KINDS = {  # by the measure that draws the curve
 }
 
 
-def stored_examples(plan: Planned, path: str, group: str) -> dict[str, NDArray]:
+def stored_examples(plan: FigurePlan, path: str, group: str) -> dict[str, NDArray]:
     """The `rows` and `points` of one network in an attack's file. If that is gone, its job runs for this one alone."""
     if (plan.folder / path).exists():
         return _read(plan.folder / path, group)
     job = plan.jobs[path]
-    inputs = dict(zip(job["inputs"], plan.built(*job["inputs"].values()), strict=True))
+    inputs = dict(zip(job["inputs"], plan.require(*job["inputs"].values()), strict=True))
     with tempfile.TemporaryDirectory() as scratch:
         if "networks" in inputs:
             alone = Path(scratch, "network.h5")

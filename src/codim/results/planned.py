@@ -14,7 +14,7 @@ from codim.errors import UserError
 
 
 @dataclass(frozen=True)
-class Planned:
+class FigurePlan:
     """A figure's plan: each file's description in `jobs`, and the columns that it adds to its `evaluations`."""
 
     folder: Path
@@ -24,7 +24,7 @@ class Planned:
     options: str  # those that give Snakemake the same config
     stamps: dict[str, tuple[int, int] | None]
 
-    def built(self, *paths: str) -> list[Path]:
+    def require(self, *paths: str) -> list[Path]:
         """The files' places, or an error that says what to run."""
         if missing := [path for path in paths if not (self.folder / path).exists()]:
             command = f"snakemake {shlex.join(missing)} --cores all {self.options}".strip()
@@ -41,10 +41,10 @@ class Planned:
         return [self.folder / path for path in paths]
 
 
-_known: dict[tuple[Path, str], Planned] = {}
+_known: dict[tuple[Path, str], FigurePlan] = {}
 
 
-def plan_of(figure: str, folder: Path, configfiles: Sequence[str], overrides: Mapping[str, Any]) -> Planned:
+def plan_of(figure: str, folder: Path, configfiles: Sequence[str], overrides: Mapping[str, Any]) -> FigurePlan:
     """A figure's plan. Planning takes a second, so it is kept until one of the files behind it changes."""
     question = json.dumps({"figure": figure, "configfiles": configfiles, "overrides": overrides}, default=_plain)
     if (known := _known.get((folder, question))) and known.stamps == _stamps(folder, known.stamps):
@@ -56,7 +56,7 @@ def plan_of(figure: str, folder: Path, configfiles: Sequence[str], overrides: Ma
     if overrides:
         options += ["--config", *(f"{key}={json.dumps(value, default=_plain)}" for key, value in overrides.items())]
     stamps = _stamps(folder, answer.pop("read"))
-    _known[folder, question] = Planned(folder, **answer, options=shlex.join(options), stamps=stamps)
+    _known[folder, question] = FigurePlan(folder, **answer, options=shlex.join(options), stamps=stamps)
     return _known[folder, question]
 
 

@@ -20,7 +20,7 @@ from codim.jobs.job import Job
 from codim.jobs.trial import Trial
 from codim.results.choosing import matching, refuse_several
 from codim.results.examples import GRADIENT_ATTACKS, RADIUS_KINDS, fresh_examples, stored_examples
-from codim.results.planned import Planned, plan_of
+from codim.results.planned import FigurePlan, plan_of
 
 Place = str | os.PathLike[str]
 _OF_A_STATE = "training_points", "statistics"  # they tell apart the snapshots of one run on Adversarial Spheres
@@ -72,9 +72,11 @@ class Run:
         path: The HDF5 file that it is stored in.
     """
 
-    def __init__(self, plan: Planned, networks: str, seed: int, state: dict[str, Any], evaluations: list[str]) -> None:
+    def __init__(
+        self, plan: FigurePlan, networks: str, seed: int, state: dict[str, Any], evaluations: list[str]
+    ) -> None:
         job, self._plan, self._evaluations = plan.jobs[networks], plan, evaluations
-        self.path, data = plan.built(networks, job["inputs"]["dataset"])
+        self.path, data = plan.require(networks, job["inputs"]["dataset"])
         with store.open_file(self.path, "model") as file:
             states = [_facts(group) | {"_name": name} for name, group in file.items() if group.attrs["seed"] == seed]
             self.facts = matching(states, state, "this network's snapshots")[-1]
@@ -94,7 +96,7 @@ class Run:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The network's rows of the figure's CSV as a DataFrame, with 1-NN's accuracy on its adversarial examples."""
-        files = zip(self._evaluations, self._plan.built(*self._evaluations), strict=True)
+        files = zip(self._evaluations, self._plan.require(*self._evaluations), strict=True)
         table = pd.concat([store.read_table(file).assign(**self._plan.evaluations[path]) for path, file in files])
         own = [table[key] == self.facts[key] for key in ("seed", *_OF_A_STATE) if key in self.facts]
         return table[np.all(own, axis=0)].reset_index(drop=True)

@@ -47,9 +47,9 @@ def errors_on_spheres(
         rows.append(
             {"kind": "errors", "sphere": SPHERES[label], "radius": radius}
             | {"n_tested": tested, "n_errors": errors}
-            | _named("error_rate", share_interval(errors, tested))
+            | _interval_columns("error_rate", share_interval(errors, tested))
             | {"n_attacked": int(np.sum(trial.y == label)), "n_found": len(distances)}
-            | _named("distance", mean_interval(distances))
+            | _interval_columns("distance", mean_interval(distances))
         )
     if isinstance(network.model, QuadraticNetwork):
         per_point |= _add_exact_values(network.model, trial, rows, per_point["distance"])
@@ -90,7 +90,7 @@ def _add_exact_values(
         row |= {
             "log10_error_exact": log_share(c) / math.log(10),
             "log10_error_normal": log_share_normal(c) / math.log(10),
-            **_named("exact_distance", mean_interval(exact[own])),
+            **_interval_columns("exact_distance", mean_interval(exact[own])),
             "looseness": attack_distances[both].sum() / exact[both].sum() if exact[both].any() else math.nan,
             "n_out_of_range": int(np.sum(c > 0)),
             **{f"alpha_p{level}": np.percentile(alphas, level) for level in _ALPHA_PERCENTILES},
@@ -98,5 +98,5 @@ def _add_exact_values(
     return {"alpha": alphas, "exact_distance": exact}
 
 
-def _named(name: str, interval: tuple[float, float, float]) -> dict[str, float]:
+def _interval_columns(name: str, interval: tuple[float, float, float]) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))

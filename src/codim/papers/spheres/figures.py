@@ -5,7 +5,7 @@ from typing import Any
 
 from codim.config import Config
 from codim.config.spheres import Spheres
-from codim.papers.geometry.mnist.figures import MnistStudy
+from codim.papers.geometry.mnist.figures import MnistPlan
 from codim.papers.spheres.scale import PAPER_TEST_POINTS, PAPER_TRAINING_POINTS
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
@@ -17,7 +17,9 @@ _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
 _FEWEST_POINTS_FOR_VERDICTS = 1_000_000
 
 
-class SpheresStudy:
+class SpheresPlan:
+    """Declares the spheres' data, networks and figures with the settings in `config`."""
+
     def __init__(self, config: Config) -> None:
         spheres = self.spheres = config.spheres
         self.cost = Cost(spheres.threads, device=stages.device_for(config, heavy=True), heavy=True)
@@ -146,7 +148,7 @@ class SpheresStudy:
 
 
 def declare(config: Config) -> dict[str, Declaration]:
-    study, spheres, mnist = SpheresStudy(config), config.spheres, MnistStudy(config)
+    plan, spheres, mnist = SpheresPlan(config), config.spheres, MnistPlan(config)
     references = "codim.papers.spheres.references"
     counting = (
         f"Errors are counted on up to {spheres.other_test_points:,} fresh points, half on each sphere, "
@@ -156,39 +158,39 @@ def declare(config: Config) -> dict[str, Declaration]:
         f"The attack starts from {spheres.attacked_points} points a sphere and takes up to {spheres.steps} "
         f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
     )
-    fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in study.fully_trained)
+    fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in plan.fully_trained)
     half_spaces = call("codim.papers.spheres.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
     return {
-        "spheres_relu": study.figure(
+        "spheres_relu": plan.figure(
             "A ReLU network on two concentric spheres: its error on fresh samples, the distance to the "
             "errors that the manifold attack finds, and how both change with the dimension.",
             call("codim.papers.spheres.plots.relu:relu_panels", dimension=spheres.dimension),
-            [study.errors(trained) for trained in (study.relu, *study.other_dimensions)],
+            [plan.errors(trained) for trained in (plan.relu, *plan.other_dimensions)],
             f"{counting} The final network at n = {fully_trained} is tested on up to "
             f"{spheres.test_points:,}. {attacking}",
             call(f"{references}:closest_pair", dimension=spheres.dimension, points=spheres.pair_points),
         ),
-        "spheres_slices": study.figure(
+        "spheres_slices": plan.figure(
             "The ReLU network's decision boundary in planes through the origin, spanned by random directions "
             "and by those of errors that the manifold attack finds on the outer and on the inner sphere.",
             call("codim.papers.spheres.plots.slices:slice_panels"),
-            [study.slices()],
+            [plan.slices()],
             f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
             f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
         ),
-        "spheres_quadratic": study.figure(
+        "spheres_quadratic": plan.figure(
             "The quadratic network: its axis coefficients against the range in which it makes no error, its "
             "error rate far into the tail, and how much of the input a classifier can ignore.",
             call("codim.papers.spheres.plots.quadratic:quadratic_panels"),
-            [study.errors(trained) for trained in study.quadratics],
+            [plan.errors(trained) for trained in plan.quadratics],
             f"{counting} An arrow marks the upper limit where none was seen.",
             call(f"{references}:ignorable_input", outer_radius=spheres.outer_radius),
         ),
-        "spheres_bound": study.figure(
+        "spheres_bound": plan.figure(
             "The mean distance to an error against the error rate, for each network and stage of training, "
             "under the bound that a spherical cap sets; and how far the attack overstates that distance.",
             call("codim.papers.spheres.plots.bound:bound_panels"),
-            [study.errors(trained) for trained in (study.relu, *study.other_widths, *study.quadratics)],
+            [plan.errors(trained) for trained in (plan.relu, *plan.other_widths, *plan.quadratics)],
             f"Quadratic networks' rates are exact. ReLU networks' are counted on up to "
             f"{spheres.other_test_points:,} points ({spheres.test_points:,} for the final 2 × "
             f"{spheres.hidden_units}). Bars are 95% intervals. {attacking} "

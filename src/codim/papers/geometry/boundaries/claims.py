@@ -39,7 +39,7 @@ def _section_changes(table: pd.DataFrame) -> Parts:
 
 
 # fmt: off
-CLAIMS = [
+BOUNDARIES_CLAIMS = [
     Claim(
         "gradients-vanish", "Appendix D, Figure 18",
         "After adversarial training, the loss's gradient is nearly 0 on the data.", "nearly 0",

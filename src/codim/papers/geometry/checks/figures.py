@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
-from codim.comparisons.plan import compared
+from codim.comparisons.plan import declare_comparison
 from codim.comparisons.settings import settings_of
 from codim.config import Config
 from codim.config.comparison import Comparison
 from codim.papers.geometry.circles.figures import angles, manifold_of
-from codim.papers.geometry.mnist.figures import MnistStudy
+from codim.papers.geometry.mnist.figures import MnistPlan
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
-from codim.plan.declaration import changed
-from codim.plan.stages import Declaration
+from codim.plan.declaration import Declaration, changed
 from codim.plan.synthetic import ENGINES_OFF, Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
@@ -20,35 +19,37 @@ WEIGHT_DECAY = 0.01  # over SGD's schedule, this shrinks an untrained weight six
 
 
 def declare(config: Config) -> dict[str, Declaration]:
-    study = Synthetic(config)
+    synthetic = Synthetic(config)
     return {
-        "certified": _certified(study),
-        "certified_mnist": _certified_mnist(MnistStudy(config)),
-        "adversaries": _adversaries(study),
-        "controls": _controls(study),
+        "certified": _certified_figure(synthetic),
+        "certified_mnist": _certified_mnist_figure(MnistPlan(config)),
+        "adversaries": _adversaries(synthetic),
+        "controls": _controls(synthetic),
         "architectures": _architectures(config),
     }
 
 
-def _exact(study: Synthetic, data: Artifact) -> Artifact:
-    known = {"budgets": study.config.evaluation.budgets, "reach": 1.0, "cover": data.columns["cover"]}
+def _exact(synthetic: Synthetic, data: Artifact) -> Artifact:
+    known = {"budgets": synthetic.config.evaluation.budgets, "reach": 1.0, "cover": data.columns["cover"]}
     measure = call("codim.papers.geometry.checks.guarantees:exact_with_guarantee", **known)
     return stages.evaluation(data, "exact", measure, classifiers=stages.NEAREST_NEIGHBOR)
 
 
-def _certified(study: Synthetic) -> Declaration:
-    trained = study.on_circles("adam") + study.on_planes("adam")
-    datasets = [make(codim) for make in (study.circles, study.planes) for codim in study.config.codimensions]
-    return study.declaration(
+def _certified_figure(synthetic: Synthetic) -> Declaration:
+    trained = synthetic.on_circles("adam") + synthetic.on_planes("adam")
+    datasets = [
+        make(codim) for make in (synthetic.circles, synthetic.planes) for codim in synthetic.config.codimensions
+    ]
+    return synthetic.declaration(
         "The exact robustness of the networks and of 1-NN on Circles and Planes, beside 1-NN's accuracy on the "
         "networks' adversarial examples.",
         call("codim.papers.geometry.checks.certified_plot:certified_panels"),
-        [*study.accuracy(trained), *study.exact(trained), *(_exact(study, data) for data in datasets)],
+        [*synthetic.accuracy(trained), *synthetic.exact(trained), *(_exact(synthetic, data) for data in datasets)],
         "The networks of Figures 9 and 10. A point whose radius equals the budget counts as fooled.",
     )
 
 
-def _certified_mnist(images: MnistStudy) -> Declaration:
+def _certified_mnist_figure(images: MnistPlan) -> Declaration:
     mnist = images.mnist
     exact = call("codim.jobs.radii:exact_nearest_neighbor", norm="inf", budgets=mnist.budgets)
     cost, others = images.search_cost(mnist.test_images, SECONDS_AN_EXACT_RADIUS), stages.NEAREST_NEIGHBOR
@@ -62,12 +63,12 @@ def _certified_mnist(images: MnistStudy) -> Declaration:
     )
 
 
-def _adversaries(study: Synthetic) -> Declaration:
-    trained = [batch for rule in ("cleverhans", "sign", "pgd") for batch in study.on_planes("adam", adversary=rule)]
-    return study.declaration(
+def _adversaries(synthetic: Synthetic) -> Declaration:
+    trained = [batch for rule in ("cleverhans", "sign", "pgd") for batch in synthetic.on_planes("adam", adversary=rule)]
+    return synthetic.declaration(
         "The exact robust accuracy of Figure 10's networks under each of three L2 training adversaries.",
         call("codim.plots.accuracy:accuracy_panels", by=["adversary"]),
-        study.exact(trained),
+        synthetic.exact(trained),
         "Planes, Adam, exact robust accuracy. “cleverhans” shortens its step where the gradient is tiny, “sign” steps "
         "by the gradient's sign, and “pgd” always takes the whole normalised step.",
     )
@@ -82,60 +83,60 @@ def _architectures(config: Config) -> Declaration:
     settings = list(dict.fromkeys(setting for each in asked for setting in settings_of(each, config)))
     caption = "Does codimension's cost on Circles survive a change of the network's depth, width or activation?"
     sections = "retrainings", "codimensions", "circles", "training", "evaluation.budgets", "architectures"
-    figure = compared(config, asked[0], settings, caption)
+    figure = declare_comparison(config, asked[0], settings, caption)
     changes_made = in_effect(changed(config, Config(), *sections), figure.evaluations)
     judged = all(still_the_papers(key, *both) for key, both in changes_made.items())
     return replace(figure, scale="paper" if judged else "smoke")
 
 
-def _controls(study: Synthetic) -> Declaration:
-    config = study.config
+def _controls(synthetic: Synthetic) -> Declaration:
+    config = synthetic.config
     evaluations = [
         made
         for optimizer in ("adam", "sgd")
         for variant in ("baseline", "zeroed", "small_init", "weight_decay", "rotated")
         for codim in config.codimensions
-        for made in study.exact(_varied(study, variant, optimizer, codim))
+        for made in synthetic.exact(_control_networks(synthetic, variant, optimizer, codim))
     ]
     for codim in config.codimensions:
         make = call("codim.papers.geometry.checks.datasets:staggered_planes", codim=codim, cover=config.planes.cover)
-        staggered = _variant(study.planes(codim), "staggered", make)
-        evaluations += study.exact(study.networks(staggered, "adam", config.training.adversary))
-        evaluations.append(study.exact_neighbors(staggered))
-        circles = study.circles(codim)
+        staggered = _variant(synthetic.planes(codim), "staggered", make)
+        evaluations += synthetic.exact(synthetic.networks(staggered, "adam", config.training.adversary))
+        evaluations.append(synthetic.exact_neighbors(staggered))
+        circles = synthetic.circles(codim)
         chance = call("codim.papers.geometry.circles.angles:random_angles", manifold=manifold_of(circles))
         evaluations.append(stages.evaluation(circles, "random-angles", chance, variant="random_directions"))
-    return study.declaration(
+    return synthetic.declaration(
         "Is it codimension, or weights that training never touches? Figures 9 and 15 under four changes, Figure "
         "10 with staggered grids, and Figure 12 against random directions.",
         call("codim.papers.geometry.checks.control_plot:control_panels"),
-        [*evaluations, *angles(study)],
+        [*evaluations, *angles(synthetic)],
         f"All curves are exact L2 robust accuracy. Top rows: Circles. Smaller start: first-layer weights × "
         f"{SMALL_INITIALIZATION}. Weight decay: {WEIGHT_DECAY}.",
         explained=["weight_decay", "architecture"],
     )
 
 
-def _varied(study: Synthetic, variant: str, optimizer: str, codim: int) -> list[Artifact]:
+def _control_networks(synthetic: Synthetic, variant: str, optimizer: str, codim: int) -> list[Artifact]:
     """Naturally trained networks on Circles, with one thing changed."""
-    data = study.circles(codim)
+    data = synthetic.circles(codim)
     if variant == "baseline":
-        return study.networks(data, optimizer)
+        return synthetic.networks(data, optimizer)
     if variant == "weight_decay":
-        return study.networks(data, optimizer, variant=variant, weight_decay=WEIGHT_DECAY)
+        return synthetic.networks(data, optimizer, variant=variant, weight_decay=WEIGHT_DECAY)
     if variant == "rotated":
         make = call(
             "codim.papers.geometry.checks.datasets:rotated_circles",
             codim=codim,
-            samples=study.config.circles.samples,
+            samples=synthetic.config.circles.samples,
             seed=0,
         )
-        return study.networks(_variant(data, variant, make), optimizer)
+        return synthetic.networks(_variant(data, variant, make), optimizer)
     start = {"scale": 0.0, "first_column": 2} if variant == "zeroed" else {"scale": SMALL_INITIALIZATION}
     architecture = call(
-        "codim.papers.geometry.checks.networks:rescaled_network", **study.architecture(data)["with"], **start
+        "codim.papers.geometry.checks.networks:rescaled_network", **synthetic.architecture(data)["with"], **start
     )
-    return study.networks(data, optimizer, variant=variant, architecture=architecture)
+    return synthetic.networks(data, optimizer, variant=variant, architecture=architecture)
 
 
 def _variant(data: Artifact, variant: str, make: dict[str, object]) -> Artifact:

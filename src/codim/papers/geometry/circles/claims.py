@@ -11,7 +11,7 @@ from codim.papers.geometry.curve_claims import at, falls, transfer, truly_falls,
 from codim.papers.quantities import each, select
 
 _FIG9, _FIG12, _FIG15 = "Section 8.1, Figure 9", "Section 8.2, Figure 12", "Appendix C.1, Figure 15"
-_ADAM, _SGD = "On Circles, Adam's networks", "On Circles, SGD's networks"
+_CIRCLES_ADAM, _CIRCLES_SGD = "On Circles, Adam's networks", "On Circles, SGD's networks"
 _PAPER_SHARES = {1: 0.88, 10: 0.97, 100: 0.96, 500: 0.93}
 
 
@@ -26,12 +26,12 @@ def _shares_less_papers(table: pd.DataFrame) -> Parts:
 
 
 # fmt: off
-CLAIMS = [
-    falls("circles-fgsm", _FIG9, _ADAM, "fig9", "fgsm"),
-    falls("circles-bim", _FIG9, _ADAM, "fig9"),
-    falls("circles-sgd", _FIG15, _SGD, "fig15"),
-    truly_falls("circles-adam-exact", _FIG9, _ADAM, "fig9"),
-    truly_falls("circles-sgd-exact", _FIG15, _SGD, "fig15"),
+CIRCLES_CLAIMS = [
+    falls("circles-fgsm", _FIG9, _CIRCLES_ADAM, "fig9", "fgsm"),
+    falls("circles-bim", _FIG9, _CIRCLES_ADAM, "fig9"),
+    falls("circles-sgd", _FIG15, _CIRCLES_SGD, "fig15"),
+    truly_falls("circles-adam-exact", _FIG9, _CIRCLES_ADAM, "fig9"),
+    truly_falls("circles-sgd-exact", _FIG15, _CIRCLES_SGD, "fig15"),
     Claim(
         "circles-nn-transfer", _FIG9,
         "On Circles, 1-NN classifies the networks' adversarial examples almost perfectly.", "essentially perfect",

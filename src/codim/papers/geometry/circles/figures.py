@@ -7,36 +7,36 @@ from codim.plan.declaration import Declaration
 from codim.plan.synthetic import Synthetic
 
 
-def declare(config: Config) -> dict[str, Declaration]:
-    study = Synthetic(config)
+def declare_circles(config: Config) -> dict[str, Declaration]:
+    synthetic = Synthetic(config)
     return {
-        "fig9": _natural(study, "adam", "Adam"),
-        "fig12": study.declaration(
+        "fig9": _natural(synthetic, "adam", "Adam"),
+        "fig12": synthetic.declaration(
             "The angles between FGSM perturbations and the normal space of Circles, by codimension.",
             call("codim.papers.geometry.circles.plots:angle_histograms"),
-            angles(study),
+            angles(synthetic),
             "Circles, SGD, natural training, L2 FGSM at ε = 1.",
         ),
-        "fig15": _natural(study, "sgd", "SGD"),
+        "fig15": _natural(synthetic, "sgd", "SGD"),
     }
 
 
-def _natural(study: Synthetic, optimizer: str, name: str) -> Declaration:
-    trained = study.on_circles(optimizer)
-    return study.declaration(
+def _natural(synthetic: Synthetic, optimizer: str, name: str) -> Declaration:
+    trained = synthetic.on_circles(optimizer)
+    return synthetic.declaration(
         f"Accuracy under L2 FGSM and BIM of networks trained naturally on Circles with {name}, by "
         "codimension, beside their exact robust accuracy, and of 1-NN on the same points.",
         call("codim.plots.accuracy:accuracy_panels", by=["attack", "classifier"], columns=2),
-        study.accuracy(trained, "fgsm") + study.accuracy(trained, "bim") + study.exact(trained),
+        synthetic.accuracy(trained, "fgsm") + synthetic.accuracy(trained, "bim") + synthetic.exact(trained),
         f"Circles, {name}, natural training.",
     )
 
 
-def angles(study: Synthetic) -> list[Artifact]:
+def angles(synthetic: Synthetic) -> list[Artifact]:
     tables = []
-    for trained in study.on_circles("sgd"):
+    for trained in synthetic.on_circles("sgd"):
         measure = call("codim.papers.geometry.circles.angles:perturbation_angles", manifold=manifold_of(trained))
-        found = study.attacked(trained, "fgsm", budgets=[1.0])
+        found = synthetic.attacked(trained, "fgsm", budgets=[1.0])
         tables.append(stages.evaluation(trained, "angles", measure, {"examples": found}))
     return tables
 

@@ -34,7 +34,7 @@ def _whole_attack(table: pd.DataFrame, attack: str) -> pd.DataFrame:
     return select(table, attack=attack, norm="inf", epsilon=0.3).drop_duplicates("seed", keep="last")
 
 
-def _projected(table: pd.DataFrame) -> Parts:
+def _projection_accuracy(table: pd.DataFrame) -> Parts:
     return {"": accuracy(_whole_attack(table, "projection"))}
 
 
@@ -69,7 +69,7 @@ def _with_basis(claim: Claim) -> Claim:
 _LEAD = "1-NN's accuracy less the network's"
 
 
-def _under(attack: str, source: str, table: str, left: float, band: tuple[float, float]) -> list[Claim]:
+def _attack_claims(attack: str, source: str, table: str, left: float, band: tuple[float, float]) -> list[Claim]:
     """The claims about BIM or FGSM, which differ only in what is `left` of the robust network at ε = 0.5."""
     name, robust = attack.upper(), {"model": "robust", "attack": attack}
     past = partial(Claim, source=source, tables=(table,), caveat=_PAST_BUDGET, enough=_several_networks, takes=_SEVERAL)
@@ -107,7 +107,7 @@ def _under(attack: str, source: str, table: str, left: float, band: tuple[float,
 _CLAIMS = [
     Claim(
         "projection-accuracy", "Section 8.3", "The projection attack leaves the robust network at 90.6% (L∞, ε = 0.3).",
-        "0.906", "Accuracy", near(0.906, 0.03), ("projection_attack",), _projected,
+        "0.906", "Accuracy", near(0.906, 0.03), ("projection_attack",), _projection_accuracy,
         caveat=_WEIGHTS,
     ),
     Claim(
@@ -115,8 +115,8 @@ _CLAIMS = [
         "0.018", "Its accuracy less PGD's", below(0.02), ("projection_attack",), _behind_pgd,
         caveat=f"{_WEIGHTS} Its white-box attack was stronger than PGD.",
     ),
-    *_under("bim", _FIG13, "fig13", 0, below(0.02)),
-    *_under("fgsm", _FIG17, "fig17", 0.39, near(0.39, 0.05)),
+    *_attack_claims("bim", _FIG13, "fig13", 0, below(0.02)),
+    *_attack_claims("fgsm", _FIG17, "fig17", 0.39, near(0.39, 0.05)),
     Claim(
         "neighbor-attack-fools-nn", _FIG13, "The neighbour attack fools 1-NN.", "tricked", "Accuracy at ε = 0.3",
         below(0.7), ("fig13",), partial(_accuracy, eps=0.3, attack="neighbor", classifier="nearest_neighbor"),

@@ -20,7 +20,9 @@ _ACCURACY = "codim.jobs.accuracy:accuracy_under_attack"
 _NEIGHBOR_ALONE = call(_ACCURACY, classifiers=["nearest_neighbor"], made_for="nearest_neighbor")
 
 
-class MnistStudy:
+class MnistPlan:
+    """Declares the MNIST data, networks and attacks with the settings in `config`."""
+
     def __init__(self, config: Config) -> None:
         self.mnist, self.backend = config.mnist, config.evaluation.backend
         places = "mnist.folder", "mnist.mirrors", "mnist.threads", "mnist.checksums", "mnist.training_images"
@@ -72,7 +74,7 @@ class MnistStudy:
         seeds = stages.seed_batches(self.mnist.retrainings, 1)
         return stages.networks(self.data, model, architecture, fit, seeds, cost, **columns)
 
-    def attacked(self, network: Artifact, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
+    def gradient_examples(self, network: Artifact, attack: str, backend: str = "codim", **changes: Any) -> Artifact:
         options = self.mnist.model_dump(include={"budgets", "steps", "step_size"})
         options |= {"norm": "inf", "sample": self.mnist.test_images, "backend": backend}
         return stages.gradient_examples(network, attack, **options | changes)
@@ -83,7 +85,7 @@ class MnistStudy:
             "step_size": None,
             "sample": sample or self.mnist.test_images,
         }
-        return self.attacked(network, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
+        return self.gradient_examples(network, "pgd", norm=norm, budgets=[self.budget(norm)], **path)
 
     def budget(self, norm: str) -> float:
         return self.mnist.eps_inf if norm == "inf" else self.mnist.eps_2
@@ -96,7 +98,7 @@ class MnistStudy:
         described |= {"sample": sample, "cost": cost, "classifiers": stages.NEAREST_NEIGHBOR}
         return stages.examples(self.data, "neighbor-linf", sweep, budgets, **described)
 
-    def projected(self, network: Artifact, norm: str) -> Artifact:
+    def projection_examples(self, network: Artifact, norm: str) -> Artifact:
         mnist = self.mnist
         sweep = call(
             "codim.papers.geometry.mnist.projection_sweep:projection_sweep",
@@ -120,7 +122,7 @@ class MnistStudy:
         on_neighbors = self.against_neighbors(self.mnist.budgets, self.mnist.test_images)
         transferred: dict[str, Any] = {"made_for": "nearest_neighbor", "classifiers": ["network"]}
         return [
-            *(stages.accuracy(self.attacked(network, "bim", self.backend)) for network in self.all_networks),
+            *(stages.accuracy(self.gradient_examples(network, "bim", self.backend)) for network in self.all_networks),
             *(stages.accuracy(on_neighbors, network, **transferred) for network in self.networks("robust")),
             stages.evaluation(
                 self.data,
@@ -184,8 +186,8 @@ def _length(recipe: Natural) -> str:
 
 
 def declare(config: Config) -> dict[str, Declaration]:
-    study, mnist, backend = MnistStudy(config), config.mnist, config.evaluation.backend
-    robust = study.networks("robust")
+    plan, mnist, backend = MnistPlan(config), config.mnist, config.evaluation.backend
+    robust = plan.networks("robust")
     curves = call("codim.plots.accuracy:accuracy_panels", by=["attack", "model"], hue="classifier")
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
@@ -196,8 +198,8 @@ def declare(config: Config) -> dict[str, Declaration]:
             "MNIST under L∞ attacks: BIM against the natural and the robust network, with 1-NN scored on the "
             "same images, and the attack on 1-NN, with the robust network scored on its images.",
             curves,
-            study.iterative_attacks(),
-            notes=study.notes(f"BIM takes {mnist.steps} steps; {walk}.{through}", mnist.test_images),
+            plan.iterative_attacks(),
+            notes=plan.notes(f"BIM takes {mnist.steps} steps; {walk}.{through}", mnist.test_images),
         ),
         "fig14": Declaration(
             "Test images, their adversarial examples for 1-NN, and those for the robust network, each with the "
@@ -209,14 +211,16 @@ def declare(config: Config) -> dict[str, Declaration]:
                     "gallery",
                     call("codim.papers.geometry.mnist.gallery:gallery"),
                     {
-                        "against_neighbors": study.against_neighbors([mnist.eps_inf], pictured),
-                        "against_network": study.attacked(network, "bim", budgets=[mnist.eps_inf], sample=pictured),
+                        "against_neighbors": plan.against_neighbors([mnist.eps_inf], pictured),
+                        "against_network": plan.gradient_examples(
+                            network, "bim", budgets=[mnist.eps_inf], sample=pictured
+                        ),
                     },
                     classifiers=stages.NEAREST_NEIGHBOR,
                 )
                 for network in robust
             ],
-            notes=study.notes(
+            notes=plan.notes(
                 f"L∞, ε = {mnist.eps_inf:g}; {walk}. The first images of a seeded sample, one a digit, that both "
                 "classifiers get right and both attacks fool; where too few are, those that come closest.",
                 None,
@@ -225,8 +229,8 @@ def declare(config: Config) -> dict[str, Declaration]:
         "fig17": Declaration(
             "MNIST under L∞ FGSM against the natural and the robust network, with 1-NN on the same images.",
             curves,
-            [stages.accuracy(study.attacked(network, "fgsm", backend)) for network in study.all_networks],
-            notes=study.notes(f"MNIST, FGSM in [0, 1].{through}", mnist.test_images),
+            [stages.accuracy(plan.gradient_examples(network, "fgsm", backend)) for network in plan.all_networks],
+            notes=plan.notes(f"MNIST, FGSM in [0, 1].{through}", mnist.test_images),
         ),
         "projection_attack": Declaration(
             "The robust MNIST network under the gradient-free projection attack as its queries mount, beside PGD "
@@ -237,11 +241,11 @@ def declare(config: Config) -> dict[str, Declaration]:
                 for norm in ("inf", "2")
                 for network in robust
                 for found, steps in (
-                    (study.projected(network, norm), None),
-                    (study.pgd(network, norm, mnist.projection_images), mnist.pgd_steps),
+                    (plan.projection_examples(network, norm), None),
+                    (plan.pgd(network, norm, mnist.projection_images), mnist.pgd_steps),
                 )
             ],
-            notes=study.notes(
+            notes=plan.notes(
                 f"The robust network. {mnist.projection_candidates:,} test images are the candidates.",
                 mnist.projection_images,
             ),
@@ -256,22 +260,22 @@ def declare(config: Config) -> dict[str, Declaration]:
                         network,
                         "clean",
                         call(_ACCURACY, classifiers=["network"]),
-                        cost=study.cost.of_passes(TEST_IMAGES),
+                        cost=plan.cost.of_passes(TEST_IMAGES),
                         attack="none",
                     )
-                    for network in study.all_networks
+                    for network in plan.all_networks
                 ),
                 stages.evaluation(
-                    study.data,
+                    plan.data,
                     "clean",
                     _NEIGHBOR_ALONE,
-                    cost=study.search_cost(TEST_IMAGES),
+                    cost=plan.search_cost(TEST_IMAGES),
                     classifiers=stages.NEAREST_NEIGHBOR,
                     attack="none",
                 ),
-                *(stages.accuracy(study.pgd(network), classifiers=["network"]) for network in study.all_networks),
+                *(stages.accuracy(plan.pgd(network), classifiers=["network"]) for network in plan.all_networks),
             ],
-            notes=study.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. {study.intervals}", None),
+            notes=plan.notes(f"PGD takes {mnist.pgd_steps} steps under L∞. {plan.intervals}", None),
         ),
     }
-    return {name: replace(figure, scale=study.scale) for name, figure in figures.items()}
+    return {name: replace(figure, scale=plan.scale) for name, figure in figures.items()}

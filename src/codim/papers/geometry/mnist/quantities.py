@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from codim.analysis.intervals import Interval
-from codim.analysis.retrainings import accuracy_interval, widened
+from codim.analysis.retrainings import accuracy_interval, widen
 from codim.papers.claim import UNKNOWN
 from codim.papers.quantities import difference
 
@@ -27,7 +27,7 @@ def lead(first: pd.DataFrame, second: pd.DataFrame) -> Interval:
     over_images = difference(
         accuracy_interval([ours.mean()], _images(first)), accuracy_interval([theirs.mean()], _images(second))
     )
-    return Interval(*np.clip(widened(over_images, ours - theirs), -1, 1).tolist())
+    return Interval(*np.clip(widen(over_images, ours - theirs), -1, 1).tolist())
 
 
 def still_sure(gallery: pd.DataFrame) -> Interval:

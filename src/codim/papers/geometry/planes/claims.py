@@ -20,7 +20,7 @@ from codim.papers.geometry.curve_claims import (
 from codim.papers.quantities import accuracy_at, area, difference, each, select, total_drop
 
 _FIG10, _FIG11, _FIG16 = "Section 8.1, Figure 10", "Section 8.1, Figure 11", "Appendix C.1, Figure 16"
-_ADAM, _SGD = (f"On Planes, {name}'s adversarially trained networks" for name in ("Adam", "SGD"))
+_PLANES_ADAM, _PLANES_SGD = (f"On Planes, {name}'s adversarially trained networks" for name in ("Adam", "SGD"))
 
 
 def _gains(table: pd.DataFrame) -> Parts:
@@ -49,17 +49,17 @@ def _best_network(table: pd.DataFrame) -> Parts:
 
 
 # fmt: off
-CLAIMS = [
+PLANES_CLAIMS = [
     Claim(
         "planes-errors", _FIG10,
         "After adversarial training at ε = 1 on Planes, BIM still finds errors at smaller budgets.", "easy to find",
         "Accuracy at ε = 0.95", below(0.99), ("fig10",), partial(at, 0.95, classifier="network", kind="attack"),
         caveat=UNSTATED,
     ),
-    falls("planes-adam", _FIG10, _ADAM, "fig10"),
-    falls("planes-sgd", _FIG16, _SGD, "fig16"),
-    truly_falls("planes-adam-exact", _FIG10, _ADAM, "fig10"),
-    truly_falls("planes-sgd-exact", _FIG16, _SGD, "fig16"),
+    falls("planes-adam", _FIG10, _PLANES_ADAM, "fig10"),
+    falls("planes-sgd", _FIG16, _PLANES_SGD, "fig16"),
+    truly_falls("planes-adam-exact", _FIG10, _PLANES_ADAM, "fig10"),
+    truly_falls("planes-sgd-exact", _FIG16, _PLANES_SGD, "fig16"),
     Claim(
         "planes-capacity", "Appendix E", "The network can represent a nearly perfect robust boundary on Planes.",
         "more than capable", "The best network's exact robust accuracy at ε = 0.95", above(0.98), ("adversaries",),

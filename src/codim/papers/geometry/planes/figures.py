@@ -8,31 +8,31 @@ from codim.plan.synthetic import Synthetic
 _CURVES = "codim.plots.accuracy:accuracy_panels"
 
 
-def declare(config: Config) -> dict[str, Declaration]:
-    study = Synthetic(config)
-    trained = [batch for cover in config.planes.covers for batch in study.on_planes("adam", cover)]
-    sparsest = [study.planes(codim, max(config.planes.covers)) for codim in config.codimensions]
+def declare_planes(config: Config) -> dict[str, Declaration]:
+    synthetic = Synthetic(config)
+    trained = [batch for cover in config.planes.covers for batch in synthetic.on_planes("adam", cover)]
+    sparsest = [synthetic.planes(codim, max(config.planes.covers)) for codim in config.codimensions]
     return {
-        "fig10": _adversarial(study, "adam", "Adam"),
-        "fig11": study.declaration(
+        "fig10": _adversarial(synthetic, "adam", "Adam"),
+        "fig11": synthetic.declaration(
             "Adversarial training on Planes as the training grid gets denser, under BIM and exactly.",
             call(_CURVES, by=["cover"], classifier="network"),
-            [*study.accuracy(trained), *study.exact(trained), *map(study.exact_neighbors, sparsest)],
+            [*synthetic.accuracy(trained), *synthetic.exact(trained), *map(synthetic.exact_neighbors, sparsest)],
             _method(config, "Adam"),
             compares_covers=True,
         ),
-        "fig16": _adversarial(study, "sgd", "SGD"),
+        "fig16": _adversarial(synthetic, "sgd", "SGD"),
     }
 
 
-def _adversarial(study: Synthetic, optimizer: str, name: str) -> Declaration:
-    trained = study.on_planes(optimizer)
-    return study.declaration(
+def _adversarial(synthetic: Synthetic, optimizer: str, name: str) -> Declaration:
+    trained = synthetic.on_planes(optimizer)
+    return synthetic.declaration(
         f"Accuracy under L2 BIM of networks trained adversarially on Planes with {name}, by codimension, "
         "beside their exact robust accuracy, and of 1-NN on the same points.",
         call(_CURVES),
-        study.accuracy(trained) + study.exact(trained),
-        _method(study.config, name),
+        synthetic.accuracy(trained) + synthetic.exact(trained),
+        _method(synthetic.config, name),
     )
 
 

@@ -2,7 +2,7 @@
 
 from codim.config import Config
 from codim.plan.artifact import call
-from codim.plan.stages import Declaration
+from codim.plan.declaration import Declaration
 
 _TABLES = {"diagrams": "codim.papers.geometry.theory.diagrams", "bounds": "codim.papers.geometry.theory.bounds"}
 _PLOTS = {
