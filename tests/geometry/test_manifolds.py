@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import kstest
 
 import codim
+from codim.config import Config
+from codim.plan.synthetic import Synthetic
 
 MANIFOLDS = st.builds(
     lambda kind, dimension, codimension: kind(dimension=dimension, codim=codimension),
@@ -114,4 +116,4 @@ def test_the_normal_space_of_ones_own_manifold():
 @pytest.mark.parametrize(("dimension", "cover", "side"), [(1, 1.0, 10), (2, 1.0, 15), (2, 0.25, 57), (4, 2.0, 10)])
 def test_the_planner_counts_the_grid_that_is_built(dimension, cover, side):
     planned = Synthetic(Config()).planes(1, cover, dimension).columns["n_train"]
-    assert planned == len(Planes(dimension=dimension).grid(cover)[1]) == 2 * side**dimension
+    assert planned == len(codim.Planes(dimension=dimension).grid(cover)[1]) == 2 * side**dimension
