@@ -97,6 +97,6 @@ def test_smoke_scale_gives_no_verdicts(project):
 
 def test_the_reports(project):
     page = project.read("figures/smoke/report.html").decode()
-    assert page.index("This run does not test") < page.index("<img ") < page.index("<table") < page.index('id="fig1"')
+    assert page.index(">untested<") < page.index("<img ") < page.index('<h2 id="verdicts') < page.index('id="fig1"')
     assert page.count("<img ") == len(list(project.folder.glob("figures/smoke/*.pdf"))) - 1  # one leads too
     assert set(re.findall(r'(?:src|href)="(data:|#|.)', page)) == {"data:", "#"}

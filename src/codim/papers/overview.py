@@ -150,7 +150,6 @@ def _cells(claim: Claim, row: Row) -> dict[str, Any]:
         "label": row.get("answer", row["verdict"]),
         "close": row["close"],
         "claim": claim.claim,
-        "source": claim.source or "Our own check",
         "note": " ".join(notes),
         "figures": claim.tables,
         "criterion": row["criterion"],
