@@ -16,7 +16,7 @@ from codim.papers.overview import overview
 from codim.papers.plan import title
 from codim.plan.artifact import Published
 from codim.provenance import recorded_in
-from codim.results.folder import config_values, planned
+from codim.results.folder import config_values, plan_targets
 
 CONFIG = "config/reference.yaml"
 GALLERY = Path("docs/gallery")
@@ -26,7 +26,7 @@ _WIDTH = 1400  # pixels, at which a figure's smallest type is still sharp
 def write(configfiles: Sequence[str] = (), overrides: Sequence[str] = ()) -> str:
     """Write the pages in the checkout's root, and say what was done. The run had these options on top of `CONFIG`."""
     try:
-        catalogue = planned(config_values(map(Path, [CONFIG, *configfiles]), parse_config(list(overrides))))
+        catalogue = plan_targets(config_values(map(Path, [CONFIG, *configfiles]), parse_config(list(overrides))))
     except ValueError as error:
         raise UserError(str(error)) from None
     options = shlex.join(["--configfile", CONFIG, *configfiles])

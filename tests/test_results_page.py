@@ -17,7 +17,7 @@ from project import ROOT
 from codim.errors import UserError
 from codim.files import Ledger
 from codim.papers.verdicts import judge_claims
-from codim.results.folder import config_values, planned
+from codim.results.folder import config_values, plan_targets
 
 SCRIPT = runpy.run_path(str(ROOT / "docs/results_page.py"))
 PART = ["figures=[fig1,fig10]"]
@@ -43,7 +43,7 @@ def built(tmp_path_factory):
     Image.new("RGB", (2800, 20), "white").save(picture, "png", pnginfo=description)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        catalogue = planned(config_values([Path(SCRIPT["CONFIG"])], {"figures": ["fig1", "fig10"]}))
+        catalogue = plan_targets(config_values([Path(SCRIPT["CONFIG"])], {"figures": ["fig1", "fig10"]}))
         for name, made in catalogue.page.inputs.items():
             contents = b"pdf", picture.getvalue(), tables[name].to_csv(index=False).encode()
             Ledger(Path(made.path)).publish(made.digest, dict(zip(made.paths, contents, strict=True)))

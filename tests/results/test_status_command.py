@@ -10,7 +10,7 @@ from project import TINY
 
 from codim.cli import main
 from codim.files import Ledger
-from codim.results.folder import config_values, planned, target_named
+from codim.results.folder import config_values, plan_targets, target_named
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def configure(**changes):
 
 
 def build(name):
-    target = target_named(planned(config_values()), name)
+    target = target_named(plan_targets(config_values()), name)
     for made in target.own_jobs[1:]:
         Path(made.path).parent.mkdir(parents=True, exist_ok=True)
         Path(made.path).touch()

@@ -35,7 +35,7 @@ def config_values(configfiles: Iterable[Path] = (), overrides: Mapping[str, Any]
     return values
 
 
-def planned(values: Mapping[str, Any]) -> Catalogue:
+def plan_targets(values: Mapping[str, Any]) -> Catalogue:
     with Watch().imports():  # the user's experiments, from their source
         return catalogue_of(load_config(copy.deepcopy(values)))
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from codim.errors import UserError
 from codim.plan.artifact import Published
-from codim.results.folder import CONFIG_FILE, config_values, planned, target_named
+from codim.results.folder import CONFIG_FILE, config_values, plan_targets, target_named
 from codim.watch import is_users
 
 
 def describe_figure(figure: str, configfiles: list[str], overrides: dict[str, Any]) -> dict[str, Any]:
     """A figure's evaluations and jobs. `read` lists the files whose change would change the answer."""
-    catalogue = planned(config_values(map(Path, configfiles), overrides))
+    catalogue = plan_targets(config_values(map(Path, configfiles), overrides))
     target = target_named(catalogue, figure)
     evaluations = {name: made for name, made in target.inputs.items() if "networks" in made.inputs}
     if not evaluations:

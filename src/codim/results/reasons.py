@@ -12,7 +12,7 @@ from codim.files import Ledger
 from codim.nested import Key, leaves
 from codim.plan.artifact import Published
 from codim.plan.catalogue import Catalogue
-from codim.results.folder import planned
+from codim.results.folder import plan_targets
 
 _DEFAULT = object()
 
@@ -77,7 +77,7 @@ class Reasons:
             if value is not _DEFAULT:
                 section[key[-1]] = value
             try:
-                self._undone[case] = planned(values)
+                self._undone[case] = plan_targets(values)
             except UserError:
                 self._undone[case] = None
         return self._undone[case]

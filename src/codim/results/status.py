@@ -8,7 +8,7 @@ from typing import Any
 from codim.errors import UserError
 from codim.files import Ledger
 from codim.plan.artifact import Artifact, Published
-from codim.results.folder import jobs_for, planned, target_named
+from codim.results.folder import jobs_for, plan_targets, target_named
 from codim.results.reasons import Reasons
 from codim.studies.names import FOLDER as STUDIES
 
@@ -18,7 +18,7 @@ _MOST_REASONS = 6
 
 def status(values: Mapping[str, Any], names: Sequence[str] = (), options: str = "") -> Iterator[str]:
     """The lines of a table of the targets with these `names`, or of all. `options` give Snakemake the same config."""
-    catalogue, reasons = planned(values), Reasons(values)
+    catalogue, reasons = plan_targets(values), Reasons(values)
     studies = {f"{STUDIES}/{name}/report.html": name for name in catalogue.studies}
     if names:
         studies = {
