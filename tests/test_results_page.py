@@ -17,7 +17,7 @@ from project import ROOT
 from codim.errors import UserError
 from codim.files import Ledger
 from codim.papers.verdicts import judge_claims
-from codim.results.folder import config_values, planned
+from codim.results.folder import config_values, plan_targets
 
 SCRIPT = runpy.run_path(str(ROOT / "docs/results_page.py"))
 PART = ["figures=[fig1,fig10]"]
@@ -43,7 +43,7 @@ def built(tmp_path_factory):
     Image.new("RGB", (2800, 20), "white").save(picture, "png", pnginfo=description)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        catalogue = planned(config_values([Path(SCRIPT["CONFIG"])], {"figures": ["fig1", "fig10"]}))
+        catalogue = plan_targets(config_values([Path(SCRIPT["CONFIG"])], {"figures": ["fig1", "fig10"]}))
         for name, made in catalogue.page.inputs.items():
             contents = b"pdf", picture.getvalue(), tables[name].to_csv(index=False).encode()
             Ledger(Path(made.path)).publish(made.digest, dict(zip(made.paths, contents, strict=True)))
@@ -62,7 +62,9 @@ def checkout(built, tmp_path, monkeypatch):
 def test_the_page_is_of_the_run_and_names_it(checkout):
     SCRIPT["write"]([], PART)
     page, gallery = (Path(f"docs/{name}.md").read_text(encoding="utf-8") for name in ("results", "gallery"))
-    assert page.index("falls from 87% to 43%") < page.index("](gallery/fig10.png)") < page.index("\n|")
+    opening = page.partition("](gallery/fig10.png)")[0]
+    (headline,) = re.findall(r"^\| \*\*.*", opening, re.MULTILINE)
+    assert headline.startswith("| **reproduced** | On Planes, Adam's") and "adam: 0.44 [" in headline
     assert "snakemake --configfile config/reference.yaml --config 'figures=[fig1,fig10]' --cores all" in page
     assert "replace some of that file's settings" in page and "](#what-stays-untested)" in page
     assert "on Abacus 3000, with torch 1.0, by codim 9.9 at commit `abc123`" in page

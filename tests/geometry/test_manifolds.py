@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import kstest
 
 import codim
+from codim.config import Config
+from codim.plan.synthetic import Synthetic
 
 MANIFOLDS = st.builds(
     lambda kind, dimension, codimension: kind(dimension=dimension, codim=codimension),
@@ -109,3 +111,9 @@ def test_the_normal_space_of_ones_own_manifold():
 
     basis = Diagonal(codim=3, dimension=1).normal_space(np.zeros(4))
     np.testing.assert_allclose(basis.T @ basis, np.eye(4) - 1 / 4, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dimension", "cover", "side"), [(1, 1.0, 10), (2, 1.0, 15), (2, 0.25, 57), (4, 2.0, 10)])
+def test_the_planner_counts_the_grid_that_is_built(dimension, cover, side):
+    planned = Synthetic(Config()).planes(1, cover, dimension).columns["n_train"]
+    assert planned == len(codim.Planes(dimension=dimension).grid(cover)[1]) == 2 * side**dimension

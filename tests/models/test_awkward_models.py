@@ -128,7 +128,7 @@ ZOO = {
     "log of a softmax": written(lambda m, x: pair(1000 * m(x)).softmax(1).log()),
     "declared": lambda: codim.Returning(Written(lambda m, x: (x + 1, 0.5 + m(x).tanh() / 8)), "probabilities", 1),
     "tuple": written(lambda m, x: (pair(m(x)), 2 * x)),
-    "after a loss": written(lambda m, x: [x.mean(), m(x), x.argmax(1)]),
+    "after a loss": written(lambda m, x: [x.mean(), z := pair(m(x)), z.argmax(1)]),
     "beside another head": written(lambda m, x: {"aux": {"logits": -m(x)}, "logits": m(x)}),
     "named tuple": written(lambda m, x: Named(2 * x, m(x))),
     "dataclass": written(lambda m, x: Result(2 * x, m(x))),

@@ -8,18 +8,19 @@ from codim.comparisons.settings import DATA_KEYS, KEYS, Setting, manifold_of, ow
 from codim.config import Config
 from codim.config.comparison import MANIFOLDS, Comparison
 from codim.errors import UserError
+from codim.geometry.sampling_conditions import grid_side
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Published, call
 from codim.plan.declaration import Declaration
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, grid_side
+from codim.plan.synthetic import ENGINES_OFF, Synthetic
 
 _TEST_POINTS_UNDER_LINF = 200  # where an exact radius takes ten times as long, or more
 _MOST_CURVES = 6
 
 
 @dataclass(frozen=True)
-class Compared(Declaration):
-    """Its settings join the table only when it is drawn. In the cached files they would keep figures from sharing."""
+class ComparisonFigure(Declaration):
+    """A comparison's figure. Its settings join the table when it is drawn: in cached files they would stop sharing."""
 
     described: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the evaluation's name
 
@@ -37,22 +38,22 @@ class Compared(Declaration):
 
 def declare(config: Config, taken: Iterable[str], others: Iterable[Published] = ()) -> dict[str, Declaration]:
     """The config's comparisons, none of which may have a name that is `taken`. They share the `others`' networks."""
-    trained = {
-        made.name for figure in others if config.comparisons for made in figure.own_jobs if made.stage == "train"
-    }
+    if not config.comparisons:
+        return {}
+    trained = {made.name for figure in others for made in figure.own_jobs if made.stage == "train"}
     declared, names = {}, {name.lower() for name in taken}  # some file systems ignore case
     for name, comparison in config.comparisons.items():
         try:
             if name.lower() in names:
                 raise UserError(f"there is a figure named {name.lower()} already, so choose another name")
-            declared[name] = compared(config, comparison, settings_of(comparison, config), trained=trained)
+            declared[name] = declare_comparison(config, comparison, settings_of(comparison, config), trained=trained)
         except UserError as error:
             raise UserError(f"config key comparisons.{name}: {error}") from None
         names.add(name.lower())
     return declared
 
 
-def compared(
+def declare_comparison(
     config: Config,
     comparison: Comparison,
     settings: Sequence[Setting],
@@ -60,28 +61,28 @@ def compared(
     trained: Collection[str] = (),
 ) -> Declaration:
     """A curve for each of the `settings`, and 1-NN's for each dataset among them. Other figures need the `trained`."""
-    study, retrainings = Synthetic(config), comparison.retrainings or config.retrainings
+    synthetic, retrainings = Synthetic(config), comparison.retrainings or config.retrainings
     evaluations: list[Artifact] = []
     described: dict[str, dict[str, Any]] = {}
     for setting in settings:
-        data, columns = _dataset(study, setting), asdict(setting)
+        data, columns = _dataset(synthetic, setting), asdict(setting)
         sample = comparison.test_points or (_TEST_POINTS_UNDER_LINF if setting.norm == "inf" else None)
         judged = setting.norm, comparison.budgets or (), sample
-        curves = study.exact if setting.has_solver else study.worst_case
-        batches = _networks(study, data, setting, retrainings)
-        whole = _networks(study, data, setting, max(retrainings, config.retrainings))[len(batches) - 1]
+        curves = synthetic.exact if setting.has_solver else synthetic.worst_case
+        batches = _networks(synthetic, data, setting, retrainings)
+        whole = _networks(synthetic, data, setting, max(retrainings, config.retrainings))[len(batches) - 1]
         if whole.name in trained:  # it begins with the last batch's seeds
             batches[-1] = whole
         networks = [_below_seed(made, retrainings) for made in curves(batches, *judged)]
-        neighbors = study.exact_neighbors(data, *judged)
+        neighbors = synthetic.exact_neighbors(data, *judged)
         described |= {made.name: columns for made in networks}
         described[neighbors.name] = {key: columns[key] for key in (*DATA_KEYS, "norm", "reach")}
         evaluations += [*networks, neighbors]
-    varied = _varied(comparison, settings)
+    varied = _varying_keys(comparison, settings)
     curve_keys = _curve_keys(varied, settings)
     panel_keys = [key for key in varied if key not in curve_keys]
     by = f", by {', '.join(varied)}" if varied else ""
-    return Compared(
+    return ComparisonFigure(
         caption or f"The robust accuracy of networks and of 1-NN{by}.",
         call("codim.comparisons.plot:comparison_panels", curves=curve_keys, by=panel_keys),
         evaluations,
@@ -90,14 +91,14 @@ def compared(
     )
 
 
-def _dataset(study: Synthetic, setting: Setting) -> Artifact:
+def _dataset(synthetic: Synthetic, setting: Setting) -> Artifact:
     name, dimension, codim, samples, noise, classes = (getattr(setting, key) for key in DATA_KEYS)
     columns = {"dataset": name, "codim": codim, "classes": classes}
     if (noise, classes) == (0, 2) and name == "circles":
-        return study.circles(codim, samples)
+        return synthetic.circles(codim, samples)
     if (noise, classes, samples) == (0, 2, None) and name == "planes":
-        return study.planes(codim, dimension=dimension)
-    points, makes = samples or study.config.circles.samples, "codim.comparisons.datasets"
+        return synthetic.planes(codim, dimension=dimension)
+    points, makes = samples or synthetic.config.circles.samples, "codim.comparisons.datasets"
     if name not in MANIFOLDS:
         offered = {"dimension": dimension, "codim": codim, "samples": samples, "classes": classes, "seed": 0}
         function = call(name, **{key: value for key, value in offered.items() if key in own_parameters(name)})
@@ -105,9 +106,9 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
         make = call(f"{makes}:own_manifold", function=function, name=name, noise=noise, **shape)
     elif samples:
         manifold = manifold_of(name, dimension, codim, classes)
-        make = call(f"{makes}:sampled", manifold=manifold, samples=samples, noise=noise)
+        make = call(f"{makes}:sample", manifold=manifold, samples=samples, noise=noise)
     else:
-        cover = study.config.planes.cover
+        cover = synthetic.config.planes.cover
         make = call(f"{makes}:grid", planes=manifold_of(name, dimension, codim, classes), cover=cover, noise=noise)
         points = (grid_side(dimension, cover) - 1) ** dimension
         columns |= {"cover": cover, "n_train": classes * grid_side(dimension, cover) ** dimension}
@@ -117,9 +118,9 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
     return replace(data, hints=data.hints | {"noisy": noise > 0}, cost=replace(data.cost, mb=mb))
 
 
-def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: int) -> list[Artifact]:
-    """What equals the paper's is left unsaid, or said as the paper's figures say it, so that the digests agree."""
-    training, usual = study.config.training, study.architecture(data)
+def _networks(synthetic: Synthetic, data: Artifact, setting: Setting, retrainings: int) -> list[Artifact]:
+    """Declare a setting's networks. What equals the paper's is said as its figures say it, so the digests agree."""
+    training, usual = synthetic.config.training, synthetic.architecture(data)
     sizes = usual["with"] | {"hidden_units": setting.hidden_units or 0}
     if (setting.hidden_layers, setting.activation) == (1, "relu"):
         architecture = call(usual["call"], **sizes)
@@ -130,9 +131,10 @@ def _networks(study: Synthetic, data: Artifact, setting: Setting, retrainings: i
     if setting.eps:  # the steps keep their share of the budget
         against |= {"eps": setting.eps, "step_size": training.step_size * (setting.eps / training.eps)}
     recipe: dict[str, Any] = {"learning_rate": setting.learning_rate, "epochs": setting.epochs}
-    recipe |= {"weight_decay": setting.weight_decay} if setting.weight_decay else {}
+    if setting.weight_decay:
+        recipe["weight_decay"] = setting.weight_decay
     chosen: dict[str, Any] = {"retrainings": retrainings, "architecture": architecture, "against": against}
-    return study.networks(data, setting.optimizer, setting.adversary, **recipe, **chosen)
+    return synthetic.networks(data, setting.optimizer, setting.adversary, **recipe, **chosen)
 
 
 def _below_seed(evaluation: Artifact, end: int) -> Artifact:
@@ -146,14 +148,14 @@ def _values(settings: Sequence[Setting], key: str) -> list[Any]:
     return [value for value in dict.fromkeys(getattr(setting, key) for setting in settings) if value is not None]
 
 
-def _varied(comparison: Comparison, settings: Sequence[Setting]) -> list[str]:
+def _varying_keys(comparison: Comparison, settings: Sequence[Setting]) -> list[str]:
     """The keys that tell the settings apart, without those whose defaults only follow the manifold or the norm."""
     following = [key for key in ("dimension", "samples", "eps") if getattr(comparison, key) is None]
     return [key for key in KEYS if key not in following and len(_values(settings, key)) > 1]
 
 
 def _curve_keys(varied: Sequence[str], settings: Sequence[Setting]) -> list[str]:
-    """Those that vary within a panel: one of the data's, or else as many of the network's as stay legible."""
+    """The keys that vary within a panel: one of the data's, or else as many of the network's as stay legible."""
     keys = [key for key in varied if key not in ("manifold", "norm")]
     if of_data := [key for key in keys if key in DATA_KEYS]:
         return ["codim"] if "codim" in keys else of_data[-1:]
@@ -174,8 +176,11 @@ def _notes(config: Config, comparison: Comparison, settings: Sequence[Setting], 
         shared["planes.cover"] = [config.planes.cover]
     if _values(settings, "eps"):
         shared["training.steps"] = [config.training.steps]
-    texts = {key: [f"{each:g}" if isinstance(each, float) else str(each) for each in shared[key]] for key in shared}
-    notes = [f"Settings: {', '.join(key + ' ' + ' or '.join(values) for key, values in texts.items())}."]
+    phrases = []
+    for key, values in shared.items():
+        texts = [f"{each:g}" if isinstance(each, float) else str(each) for each in values]
+        phrases.append(f"{key} {' or '.join(texts)}")
+    notes = [f"Settings: {', '.join(phrases)}."]
     if retrainings > 1:
         notes.append(f"Means of {retrainings} retrainings, with 95% intervals over them and the test points.")
     else:

@@ -9,8 +9,9 @@ from typing import Any
 from codim.config import Config
 from codim.config.comparison import MANIFOLDS, Comparison
 from codim.errors import UserError
-from codim.plan.calls import Call, call, parameters_of
-from codim.plan.synthetic import grid_side
+from codim.geometry.sampling_conditions import grid_side
+from codim.plan.artifact import Call, call
+from codim.plan.calls import parameters_of
 
 DATA_KEYS = "manifold", "dimension", "codim", "samples", "noise", "classes"
 _MOST_SETTINGS, _MOST_VALUES, _MOST_WEIGHTS = 200, 2**29, 10**8
@@ -23,7 +24,7 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Setting:
-    """One curve's. A key is None where it has no meaning, as `eps` has none in natural training."""
+    """The settings of one curve. A key is None where it has no meaning, as `eps` has none in natural training."""
 
     manifold: str
     dimension: int
@@ -60,7 +61,7 @@ def settings_of(comparison: Comparison, config: Config) -> list[Setting]:
     if (count := math.prod(map(len, values))) > _MOST_SETTINGS:
         raise UserError(f"its lists make {count} combinations, and one figure takes {_MOST_SETTINGS}: split it")
     asked = [dict(zip(KEYS, combination, strict=True)) for combination in product(*values)]
-    settings = list(dict.fromkeys(_completed(each, config) for each in asked))
+    settings = list(dict.fromkeys(_with_defaults(each, config) for each in asked))
     for key, needed in _NEEDS.items():
         if getattr(comparison, key) != getattr(Comparison(), key) and not any(getattr(each, key) for each in settings):
             raise UserError(f"{key} has no effect without {needed}")
@@ -72,7 +73,7 @@ def settings_of(comparison: Comparison, config: Config) -> list[Setting]:
 
 
 def manifold_of(manifold: str, dimension: int, codim: int, classes: int) -> Call:
-    """One of ours. Neighbouring classes are 2 apart on all of them."""
+    """The call that builds one of our manifolds. Neighbouring classes are 2 apart on all of them."""
     if manifold == "tori":
         return call("codim:Tori", codim=codim, classes=classes)
     if manifold in ("circles", "spheres"):
@@ -82,7 +83,7 @@ def manifold_of(manifold: str, dimension: int, codim: int, classes: int) -> Call
     return call(kind, codim=codim, dimension=dimension, classes=classes)
 
 
-def _completed(asked: dict[str, Any], config: Config) -> Setting:
+def _with_defaults(asked: dict[str, Any], config: Config) -> Setting:
     manifold, training = asked["manifold"], config.training
     dimension = asked["dimension"] or MANIFOLDS.get(manifold)
     if dimension is None:
@@ -98,8 +99,10 @@ def _completed(asked: dict[str, Any], config: Config) -> Setting:
     defaults = training.model_dump(include={"hidden_units", "learning_rate", "epochs"})
     defaults |= {"samples": config.circles.samples if sampled else None, "eps": training.eps * (reach or 1)}
     chosen: dict[str, Any] = asked | {key: value for key, value in defaults.items() if asked[key] is None}
-    chosen |= {} if asked["hidden_layers"] else {"hidden_units": None, "activation": None}
-    chosen |= {"eps": None} if asked["adversary"] == "none" else {}
+    if not asked["hidden_layers"]:
+        chosen.update(hidden_units=None, activation=None)
+    if asked["adversary"] == "none":
+        chosen["eps"] = None
     chosen.update(dimension=dimension, reach=reach)
     return Setting(**chosen)
 
@@ -109,7 +112,7 @@ def own_parameters(function: str) -> dict[str, Any]:
 
 
 def _check_own(function: str, comparison: Comparison) -> None:
-    """A function that cannot be told of a setting would give the same data under several labels."""
+    """Refuse a setting that `function` cannot be told of: it would give the same data under several labels."""
     told = {"samples": comparison.samples, **{k: getattr(comparison, k)[1:] for k in ("dimension", "classes")}}
     for key, values in told.items():
         if values and key not in own_parameters(function):

@@ -5,7 +5,7 @@ from typing import Any
 
 from codim.config import Config
 from codim.config.spheres import Spheres
-from codim.papers.geometry.mnist.figures import MnistStudy
+from codim.papers.geometry.mnist.figures import MnistPlan
 from codim.papers.spheres.scale import PAPER_TEST_POINTS, PAPER_TRAINING_POINTS
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
@@ -17,7 +17,9 @@ _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
 _FEWEST_POINTS_FOR_VERDICTS = 1_000_000
 
 
-class SpheresStudy:
+class SpheresPlan:
+    """Declares the spheres' data, networks and figures with the settings in `config`."""
+
     def __init__(self, config: Config) -> None:
         spheres = self.spheres = config.spheres
         self.cost = Cost(spheres.threads, device=stages.device_for(config, heavy=True), heavy=True)
@@ -64,7 +66,7 @@ class SpheresStudy:
     def network(
         self, model: str, points: int, snapshots: list[int], training_set: int | None = None, **changes: int
     ) -> Artifact:
-        """`changes` may set `dimension` and `hidden_units`."""
+        """Declare one training run. `changes` may set `dimension` and `hidden_units`."""
         size = self.spheres.model_dump(include={"dimension", "hidden_units"}) | changes
         fit = call(
             "codim.papers.spheres.training:train_online",
@@ -75,7 +77,9 @@ class SpheresStudy:
         label = f"{model}{size['hidden_units']}" + (f"-set{training_set}" if training_set else "")
         start = {"initialization": self.spheres.initialization} if model == "relu" else {}
         architecture = call(f"codim.papers.spheres.networks:{_ARCHITECTURES[model]}", **size, **start)
-        weights = size["hidden_units"] * (size["dimension"] + size["hidden_units"] * (model == "relu"))
+        weights = size["hidden_units"] * size["dimension"]
+        if model == "relu":  # it has a second hidden layer
+            weights += size["hidden_units"] ** 2
         cost = replace(self.cost, seconds_a_pass=dense_pass(weights)).of_passes(PASSES_AN_UPDATE * points)
         columns: dict[str, Any] = {"model": model, "hidden_units": size["hidden_units"]}
         columns |= {"variant": "fixed_set" if training_set else "online", "training_set": training_set or 0}
@@ -118,7 +122,7 @@ class SpheresStudy:
             ("relu", "test points", spheres.test_points, PAPER_TEST_POINTS),
             ("quadratic", "quadratic training points", spheres.quadratic_points, PAPER_TRAINING_POINTS),
         ]
-        reduced = [count[1:] for count in counts if count[0] in models and count[2] < count[3]]
+        reduced = [(what, ours, paper) for model, what, ours, paper in counts if model in models and ours < paper]
         # The networks at other n and of other widths are named, but the main network's claims don't wait for them.
         asides = [
             (f"training points {what}", points, PAPER_TRAINING_POINTS)
@@ -139,12 +143,12 @@ class SpheresStudy:
         comparable = spheres.model_dump(include=setting) == Spheres().model_dump(include=setting)
         comparable &= "fixed_set" not in models or spheres.training_set == Spheres().training_set
         comparable &= all(ours >= _FEWEST_POINTS_FOR_VERDICTS for _, ours, _ in reduced)
-        scale = ("shortened" if reduced else "paper") if comparable else "smoke"
-        return Declaration(caption, draw, evaluations, tabulate, notes, scale)
+        scale = "shortened" if reduced else "paper"
+        return Declaration(caption, draw, evaluations, tabulate, notes, scale if comparable else "smoke")
 
 
 def declare(config: Config) -> dict[str, Declaration]:
-    study, spheres, mnist = SpheresStudy(config), config.spheres, MnistStudy(config)
+    plan, spheres, mnist = SpheresPlan(config), config.spheres, MnistPlan(config)
     references = "codim.papers.spheres.references"
     counting = (
         f"Errors are counted on up to {spheres.other_test_points:,} fresh points, half on each sphere, "
@@ -154,39 +158,39 @@ def declare(config: Config) -> dict[str, Declaration]:
         f"The attack starts from {spheres.attacked_points} points a sphere and takes up to {spheres.steps} "
         f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
     )
-    fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in study.fully_trained)
+    fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in plan.fully_trained)
     half_spaces = call("codim.papers.spheres.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
     return {
-        "spheres_relu": study.figure(
+        "spheres_relu": plan.figure(
             "A ReLU network on two concentric spheres: its error on fresh samples, the distance to the "
             "errors that the manifold attack finds, and how both change with the dimension.",
             call("codim.papers.spheres.plots.relu:relu_panels", dimension=spheres.dimension),
-            [study.errors(trained) for trained in (study.relu, *study.other_dimensions)],
+            [plan.errors(trained) for trained in (plan.relu, *plan.other_dimensions)],
             f"{counting} The final network at n = {fully_trained} is tested on up to "
             f"{spheres.test_points:,}. {attacking}",
             call(f"{references}:closest_pair", dimension=spheres.dimension, points=spheres.pair_points),
         ),
-        "spheres_slices": study.figure(
+        "spheres_slices": plan.figure(
             "The ReLU network's decision boundary in planes through the origin, spanned by random directions "
             "and by those of errors that the manifold attack finds on the outer and on the inner sphere.",
             call("codim.papers.spheres.plots.slices:slice_panels"),
-            [study.slices()],
+            [plan.slices()],
             f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
             f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
         ),
-        "spheres_quadratic": study.figure(
+        "spheres_quadratic": plan.figure(
             "The quadratic network: its axis coefficients against the range in which it makes no error, its "
             "error rate far into the tail, and how much of the input a classifier can ignore.",
             call("codim.papers.spheres.plots.quadratic:quadratic_panels"),
-            [study.errors(trained) for trained in study.quadratics],
+            [plan.errors(trained) for trained in plan.quadratics],
             f"{counting} An arrow marks the upper limit where none was seen.",
             call(f"{references}:ignorable_input", outer_radius=spheres.outer_radius),
         ),
-        "spheres_bound": study.figure(
+        "spheres_bound": plan.figure(
             "The mean distance to an error against the error rate, for each network and stage of training, "
             "under the bound that a spherical cap sets; and how far the attack overstates that distance.",
             call("codim.papers.spheres.plots.bound:bound_panels"),
-            [study.errors(trained) for trained in (study.relu, *study.other_widths, *study.quadratics)],
+            [plan.errors(trained) for trained in (plan.relu, *plan.other_widths, *plan.quadratics)],
             f"Quadratic networks' rates are exact. ReLU networks' are counted on up to "
             f"{spheres.other_test_points:,} points ({spheres.test_points:,} for the final 2 × "
             f"{spheres.hidden_units}). Bars are 95% intervals. {attacking} "

@@ -13,7 +13,7 @@ from codim.papers.quantities import select
 
 
 def _scores(table: pd.DataFrame, column: str, **values: str) -> NDArray:
-    """As (networks, points). Each network's rows list the test points in the same order."""
+    """A column's values as (networks, points). Each network's rows list the test points in the same order."""
     return np.array([rows[column] for _, rows in select(table, **values).groupby("seed")])
 
 
@@ -39,7 +39,7 @@ def _section_changes(table: pd.DataFrame) -> Parts:
 
 
 # fmt: off
-CLAIMS = [
+BOUNDARIES_CLAIMS = [
     Claim(
         "gradients-vanish", "Appendix D, Figure 18",
         "After adversarial training, the loss's gradient is nearly 0 on the data.", "nearly 0",
