@@ -1,9 +1,9 @@
 """One mixed table, in every format and spelling, against the DataFrame that it was written from."""
 
+import csv
 import io
 import unicodedata
 from decimal import Decimal
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 import codim
 from codim import store
@@ -212,26 +213,53 @@ def test_decimals_are_read_to_the_last_bit(tmp_path, gap):
     np.testing.assert_array_equal(rows_of(table, "y", Choices()).x[:, 0], [*values, np.nan])
 
 
-@settings(max_examples=150)
-@given(st.lists(st.sampled_from([*'1,,"  a.\n', "-2.5e3", "1_0", "nan", "\n", "3,b\n", '"4"', "NA"]), max_size=8))
-def test_arrow_splits_a_table_as_csv_does(pieces):
-    def outcome():
-        text = "x,y\n0.5,a\n2,a\n" + "".join(pieces)
-        try:
-            found = rows_of(delimited._parse("t", lambda: io.StringIO(text), "y", None, []), "y", Choices())
-        except UserError:
-            return None
-        return None if found.faults else (found.x.tolist(), list(found.labels), list(found.places))
+@settings(max_examples=100)
+@given(st.lists(st.text('1,"  a\n', max_size=5), min_size=1, max_size=4), st.sampled_from([[], [""]]), st.booleans())
+def test_any_cell_comes_back_with_its_line(tmp_path_factory, cells, padding, ends_with_break):
+    text, lines = io.StringIO("x,y,z\n0.5,a,b\n"), [2]
+    text.seek(0, io.SEEK_END)
+    for cell in cells:
+        lines.append(text.getvalue().count("\n") + 1)
+        csv.writer(text, lineterminator="\n").writerow([2, "a", f"b{cell}b", *padding])
+    path = tmp_path_factory.getbasetemp() / "cells.csv"
+    path.write_text(text.getvalue() if ends_with_break else text.getvalue()[:-1])
+    table = delimited.read_delimited(path, "y", "utf-8", None, [])
+    if not table.faults:  # or the cell looks like rows that an open quote has swallowed
+        assert table.frame[2].to_dict() == dict(zip(lines, ["b", *(f"b{cell}b" for cell in cells)], strict=True))
 
-    with mock.patch.object(delimited, "_regular_rows", return_value=None):
-        careful = outcome()
-    np.testing.assert_equal(outcome(), careful)
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("1,a", "2 cells"), ("1,a,2,3", "4 cells"), ("1,a,True", "'True' is not")]
+)
+@pytest.mark.parametrize("above", [0, 400])
+def test_no_row_is_padded_cut_or_cast(read, monkeypatch, line, message, above):
+    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 12)
+    rows = ["0.5,a,2", "1.5,b,3"]
+    with pytest.raises(UserError, match=f"line {above + 2}.*{message}"):
+        read("\n".join(["x,kind,z", *rows * (above // 2), line, *rows * 5]))
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow", None])
+def test_a_frame_is_read_alike_whatever_stores_its_columns(backend):
+    frame = PETS.copy().astype(object)
+    frame.loc[0, ["weight", "coat", "tame"]] = None
+    frame = frame.convert_dtypes(dtype_backend=backend) if backend else frame
+    assert_is(codim.read_data(frame, "kind", missing="drop"), PETS[1:].reset_index(drop=True))
+
+
+def test_parquet_is_read_even_if_pandas_cannot_restore_its_types(tmp_path):
+    PETS.assign(tags=pd.array([[1]] * 30, pd.ArrowDtype(pa.list_(pa.int64())))).to_parquet(tmp_path / "t.parquet")
+    assert_is(codim.read_data(tmp_path / "t.parquet", "kind"))
+
+
+def test_a_long_id_in_parquet_keeps_its_digits(tmp_path):
+    ids = [None, *range(10**17 + 1, 10**17 + 30)]
+    parquet.write_table(pa.table({**PETS.to_dict("list"), "tag": ids}), tmp_path / "t.parquet")
+    assert set(codim.read_data(tmp_path / "t.parquet", "kind", id="tag")[1].places) == {"row 0", *map(str, ids[1:])}
 
 
 def test_lines_keep_their_numbers_across_blocks_and_line_breaks(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 64)
-    monkeypatch.setattr(delimited, "_READ_CHARACTERS", 200)
-    monkeypatch.setattr(delimited, "_CHARACTERS_A_COLUMN", 1)
+    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 20)
     assert set(read(PETS)[1].places) == {f"line {line}" for line in range(2, 32)}
     found = read(NAMED.replace("pet 3", "pet\n3"))
     assert_is(found)

@@ -15,10 +15,9 @@ import h5py
 import numpy as np
 from numpy.lib import format as npy
 
-from codim.datasets.folders import idx_files
+from codim.datasets.folders import external_stores, idx_files, linked_files, resolve_link
 from codim.datasets.idx import parse_idx
-from codim.datasets.links import arrays_in, check_is_traced
-from codim.datasets.rows import Rows, check_size, folded, listed, plain
+from codim.datasets.rows import Rows, check_size, folded, listed, normalize_text
 from codim.errors import UserError
 from codim.store import open_hdf5
 
@@ -32,10 +31,12 @@ Loaders = Mapping[str, Callable[[Check], np.ndarray]]
 
 def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
     """The rows in `path`, and then its test rows if it holds some."""
-    with _opened(path) as loaders:
+    with _open_arrays(path) as loaders:
         parts = []
         for part, spellings in _SPELLINGS.items():
-            x, y = (_named(path, loaders, spellings, words) for words in (_FEATURES, [label] if label else _LABELS))
+            x, y = (
+                _find_array(path, loaders, spellings, words) for words in (_FEATURES, [label] if label else _LABELS)
+            )
             if x and y:
                 values = loaders[x](partial(_check_features, str(path), x))
                 labels = loaders[y](partial(_check_labels, str(path), y, len(values)))
@@ -49,7 +50,7 @@ def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
         return parts
 
 
-def _named(path: Path, loaders: Loaders, spellings: tuple[str, ...], words: Any) -> str | None:
+def _find_array(path: Path, loaders: Loaders, spellings: tuple[str, ...], words: Any) -> str | None:
     wanted = {spelling.format(folded(word)) for spelling in spellings for word in words}
     found = [name for name in loaders if folded(name) in wanted]
     if found[1:]:
@@ -58,17 +59,17 @@ def _named(path: Path, loaders: Loaders, spellings: tuple[str, ...], words: Any)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Loaders]:
+def _open_arrays(path: Path) -> Iterator[Loaders]:
     """A function for each array, which has its shape and type checked before it reads it."""
     try:
         if path.is_dir():
             yield {role: partial(_read_idx, file) for role, file in idx_files(path).items()}
         elif h5py.is_hdf5(path):
             with open_hdf5(path) as file:
-                arrays = dict(arrays_in(file))
+                arrays = dict(_arrays_in(file))
                 for name, array in arrays.items():
                     if array is None and folded(name) in _SPELLINGS:  # or a lost test set would go unnoticed
-                        raise _lost(path, name)
+                        raise _lost_link_error(path, name)
                 yield {name: partial(_read_hdf5, path, name, array) for name, array in arrays.items()}
         else:
             with zipfile.ZipFile(path) as archive:
@@ -93,13 +94,36 @@ def _read_idx(file: Path, check: Check) -> np.ndarray:
 
 def _read_hdf5(path: Path, name: str, array: h5py.Dataset | None, check: Check) -> np.ndarray:
     if array is None:
-        raise _lost(path, name)
-    check_is_traced(path, name, array)
+        raise _lost_link_error(path, name)
+    _check_is_traced(path, name, array)
     check((*(array.shape or ()), *array.dtype.shape), array.dtype.base)
     return np.asarray(array[...])
 
 
-def _lost(path: Path, name: str) -> UserError:
+def _arrays_in(group: h5py.Group, above: tuple[h5py.Group, ...] = ()) -> Iterator[tuple[str, h5py.Dataset | None]]:
+    """Each array by its name, and None for a link that leads nowhere. Links are followed, but not in a circle."""
+    for name in group:
+        try:
+            member = group[name]
+        except KeyError, RuntimeError:
+            member = None
+        if member is None or isinstance(member, h5py.Dataset):
+            yield name, member
+        elif isinstance(member, h5py.Group) and member not in (group, *above):
+            yield from ((f"{name}/{inner}", array) for inner, array in _arrays_in(member, (group, *above)))
+
+
+def _check_is_traced(path: Path, name: str, array: h5py.Dataset) -> None:
+    """Refuse values from a file that `linked_files` misses. HDF5 even reads a virtual array's lost file as zeros."""
+    home = Path(array.file.filename)
+    lost = [store for store in external_stores(array) if not resolve_link(store, home)]
+    if not home.samefile(path) and home.resolve() not in linked_files(path):
+        lost.append(str(home))
+    if lost:
+        raise UserError(f"{path}: the values of {name} are in {lost[0]}, which is not beside it. Put it there.")
+
+
+def _lost_link_error(path: Path, name: str) -> UserError:
     return UserError(f"{path}: {name} links to an array or a file that is not there. Restore it, or mend the link.")
 
 
@@ -144,8 +168,8 @@ def array_rows(source: str, x: np.ndarray, y: np.ndarray, x_name: str = "x", y_n
 
 
 def labels_of(source: str, y: np.ndarray, count: int, name: str = "y") -> np.ndarray:
-    """As text (count,), which is empty for None."""
+    """The labels (count,) as text, which is empty for None."""
     _check_labels(source, name, count, y.shape, y.dtype)
     values = y.ravel().astype(str).tolist() if y.dtype.kind == "f" else y.ravel().tolist()
     texts = (each.decode() if isinstance(each, bytes) else "" if each is None else str(each) for each in values)
-    return np.array(list(map(plain, texts)), object)
+    return np.array(list(map(normalize_text, texts)), object)

@@ -1,4 +1,4 @@
-"""Between a user's own columns and units, and the numbers that codim measures in."""
+"""Convert between a user's own columns and units, and the numbers that codim measures in."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,7 +19,9 @@ _BLOCK_VALUES = 2**14  # the temporaries stay in the cache
 
 @dataclass(frozen=True)
 class Columns:
-    """`names` are a table's columns, or None for arrays. A column of numbers is one feature, and one of `categories`
+    """The columns and units that the features stand for.
+
+    `names` are a table's columns, or None for arrays. A column of numbers is one feature, and one of `categories`
     has a feature of 0 or 1 for each of its values. A feature x stands for the value x·`scale` + `offset`.
     """
 
@@ -29,12 +31,12 @@ class Columns:
     offset: list[float] | float = 0.0
 
     def features(self) -> dict[str, slice]:
-        """Where each column lies among the features."""
+        """The slice of the features that each column has."""
         ends = np.cumsum([0, *(len(self.categories.get(name, [name])) for name in self.names or ())]).tolist()
         return {name: slice(*ends[place : place + 2]) for place, name in enumerate(self.names or ())}
 
     def feature_name(self, index: int) -> str:
-        """Such as `age`, `sex=male` or, in arrays, `feature 3`."""
+        """A name such as `age`, `sex=male` or, in arrays, `feature 3`."""
         return self._feature_names[index] if self.names else f"feature {index}"
 
     def measured(self, values: NDArray) -> NDArray[np.float32]:
@@ -48,11 +50,11 @@ class Columns:
         values, size = np.empty(rows.shape), 1 + _BLOCK_VALUES // max(1, rows.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             for first in range(0, len(x), size):
-                values[first : first + size] = self._snapped(rows[first : first + size].astype(float))
+                values[first : first + size] = self._snap_to_decimals(rows[first : first + size].astype(float))
         return values.reshape(x.shape)
 
     def blurred(self, x: NDArray) -> NDArray[np.bool_]:
-        """Marks the features (d,) of `x` (n, ...) whose values have too many digits for float32 to give them back."""
+        """Mark the features (d,) of `x` (n, ...) whose values have too many digits for float32 to give them back."""
         values = self.in_own_units(rows := x.reshape(len(x), -1))
         is_short = np.char.mod("%.6g", values).astype(float) == values
         is_apart = (self.measured(values - 1) != rows) & (self.measured(values + 1) != rows)
@@ -72,8 +74,8 @@ class Columns:
         }
         return pd.DataFrame(columns, copy=False)
 
-    def _snapped(self, x: NDArray) -> NDArray:
-        """Of the decimals with a step just above float32's, at most one rounds to a given feature."""
+    def _snap_to_decimals(self, x: NDArray) -> NDArray:
+        """Find the short decimal that each feature was rounded from. With a step just above float32's, it is unique."""
         scale, offset = self._units
         values = x * scale + offset
         digits = np.floor((24 - np.frexp(x)[1]) * math.log10(2) - np.log10(np.abs(scale))).astype(int) + _MOST_DIGITS

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from codim.datasets import cells, identifiers
-from codim.datasets.rows import Rows, folded, listed, places_of, plain, refuse
-from codim.datasets.table import BY_POSITION, Table, position
+from codim.datasets.cells import is_number, is_word, text_of
+from codim.datasets.identifiers import is_id, may_count_rows
+from codim.datasets.rows import Rows, folded, listed, normalize_text, places_of, refuse
+from codim.datasets.table import BY_POSITION, Table, as_text, distinct_values, is_text, position
 from codim.datasets.values import Values, look_alikes
 from codim.errors import UserError
 
@@ -41,21 +41,23 @@ class Choices:
 
 
 def rows_of(table: Table, label: str, choices: Choices, like: Rows | None = None) -> Rows:
-    """For test rows, `like` has the training rows, whose columns they take."""
-    if not len(table.numbers):
+    """Turn a table into rows of features. Test rows take the columns of the training rows, which are `like`."""
+    if not len(table.frame):
         refuse(table.faults or [f"{table.source} has no rows under its header."])
-    return _Reading(table, label, choices, like if like and like.columns else None).rows()
+    return ColumnTyper(table, label, choices, like if like and like.columns else None).rows()
 
 
-class _Reading:
+class ColumnTyper:
+    """The choice of what each column of one table becomes, with the notes and faults that it leads to."""
+
     def __init__(self, table: Table, label: str, choices: Choices, like: Rows | None) -> None:
         self.table, self.choices, self.like = table, choices, like
         self.notes, self.faults = list(table.notes), list(table.faults)
         self.names = [name or f"column {number}" for number, name in enumerate(table.names, 1)]
         self.target = self._label_column(label)
-        self.id = next(iter(self._chosen("id", [choices.id] if choices.id else [])), None)
-        self.kept = self._chosen("keep", choices.keep)
-        ignored = {folded(self.names[place]) for place in self._chosen("ignore", choices.ignore)}
+        self.id = next(iter(self._places_named("id", [choices.id] if choices.id else [])), None)
+        self.kept = self._places_named("keep", choices.keep)
+        ignored = {folded(self.names[place]) for place in self._places_named("ignore", choices.ignore)}
         self.ignored = {place for place, name in enumerate(self.names) if ignored and folded(name) in ignored}
         self.left_out: dict[str, list[str]] = defaultdict(list)
         self.categories: dict[str, list[Any]] = {}
@@ -69,7 +71,7 @@ class _Reading:
         if repeated := [key for key, count in keys.items() if count > 1]:
             refuse([*self.faults, f"{table.source} has several columns called {listed(repeated)}: rename them."])
         if self.like:
-            others = self._matched(others, self.like)
+            others = self._match_columns(others, self.like)
         values = Values(table, self.names, others, self.choices.decimal)
         found = {self.names[place]: x for place in others if (x := self._feature(place, values)) is not None}
         self.notes, self.faults = self.notes + values.notes, self.faults + values.faults
@@ -80,12 +82,13 @@ class _Reading:
         x, label = np.array(list(found.values())).T, self.names[self.target]
         rows = Rows(table.source, x, labels, table.places(), list(found), self.categories, label)
         if self.id is not None:
-            rows = replace(rows, id=self.names[self.id], ids=cells.as_text(table.columns[self.id]))
+            rows = replace(rows, id=self.names[self.id], ids=as_text(table.columns[self.id]))
         return replace(rows, notes=self.notes, faults=self.faults)
 
     def _label_column(self, label: str) -> int:
-        names, named = self.names, [name not in ("", *self.table.index) for name in self.table.names]
-        width = len(names) - (named[::-1].index(True) if any(named) else 0)
+        names = self.names
+        named = [place for place, name in enumerate(self.table.names) if name and name not in self.table.index]
+        width = named[-1] + 1 if named else len(names)  # padding and an index do not count as the last column
         (place,) = places_of([label], names)
         if place is None and (place := position(label, width)) is None:
             raise UserError(
@@ -96,7 +99,7 @@ class _Reading:
             self.notes.append(f"The labels are in {names[place]!r}.")
         return place
 
-    def _chosen(self, option: str, wanted: Sequence[str]) -> set[int]:
+    def _places_named(self, option: str, wanted: Sequence[str]) -> set[int]:
         places = places_of(wanted, self.names)
         unknown = [name for name, place in zip(wanted, places, strict=True) if place in (None, self.target)]
         if unknown and not self.like:
@@ -107,39 +110,35 @@ class _Reading:
         return {place for place in places if place is not None and place != self.target}
 
     def _labels(self) -> pd.Categorical:
-        """Rows with no number and no class, such as a line of units or a footnote, leave the table here."""
+        """Read the labels, and remove the rows with no number and no class, such as a line of units or a footnote."""
         table, name = self.table, self.names[self.target]
-        codes, values = cells.encoded(table.columns[self.target])
-        written = [plain(cells.text_of(value)) for value in cells.listed_values(values)]
+        codes, values = distinct_values(table.columns[self.target])
+        written = [normalize_text(text_of(value)) for value in values]
         labels = pd.Categorical(written).take(codes)
         if table.is_typed:
             return labels
-        is_doubtful = name in written or any(map(cells.is_number, self.names[:3]))
-        if is_doubtful and not cells.is_number(name) and not self._has_words_above_numbers():
+        is_doubtful = name in written or any(map(is_number, self.names[:3]))
+        if is_doubtful and not is_number(name) and not self._has_words_above_numbers():
             if name in written:
                 raise UserError(f"{table.source} has no header: {name!r} is one of its labels. So {BY_POSITION}.")
             self.notes.append(f"The row that holds {name!r} was taken as the header, although it holds numbers.")
-        odd = (np.bincount(codes) == 1) | [label == name or not re.search(r"\w|^[-+]$", label) for label in written]
-        rows = np.flatnonzero(odd.take(codes))
-        for column in table.columns:
-            if len(rows):
-                taken = column.take(rows)
-                numeric = cells.matching(cells.trimmed(taken), cells.ANY_NUMBER) if cells.is_text(column) else None
-                rows = rows[taken.is_null().to_numpy() if numeric is None else ~numeric]
-        if len(rows):
-            where = listed([f"{table.unit} {number}" for number in table.numbers[rows]], quoted=False)
+        is_classless = [label == name or not re.search(r"\w|^[-+]$", label) for label in written]
+        is_odd = (np.bincount(codes) == 1) | is_classless
+        if len(rows := _rows_without_numbers(table, np.flatnonzero(is_odd[codes]))):
+            where = listed([f"{table.unit} {number}" for number in table.frame.index[rows]], quoted=False)
             self.notes.append(f"Rows skipped, since they hold no number and no class: {where}.")
-            self.table, labels = table.without(rows), labels[np.delete(np.arange(len(labels)), rows)]
+            others = np.delete(np.arange(len(labels)), rows)
+            self.table, labels = replace(table, frame=table.frame.iloc[others]), labels[others]
         if not len(labels):
             refuse([*self.faults, f"{table.source} has no rows of numbers under its header."])
         return labels
 
     def _has_words_above_numbers(self) -> bool:
-        below = (column[:5] for name, column in zip(self.names, self.table.columns, strict=True) if cells.is_word(name))
-        return any(cells.is_number(cell) for column in below for cell in cells.as_text(column))
+        below = (column.head() for name, column in zip(self.names, self.table.columns, strict=True) if is_word(name))
+        return any(is_number(cell) for column in below for cell in as_text(column))
 
-    def _matched(self, others: list[int], like: Rows) -> list[int]:
-        """The training rows' columns, in their order."""
+    def _match_columns(self, others: list[int], like: Rows) -> list[int]:
+        """Find the training rows' columns among `others`, in their order."""
         wanted = like.columns or []
         places = places_of(wanted, [self.names[place] for place in others])
         if lacking := [name for name, place in zip(wanted, places, strict=True) if place is None]:
@@ -162,27 +161,28 @@ class _Reading:
         if self.like:
             if numbers is None:
                 self.faults.append(f"{self.table.source}, column {name!r} must hold numbers, as in the training rows.")
-            return np.zeros(len(self.table.numbers)) if numbers is None else values.checked(place, numbers)
+            return np.zeros(len(self.table.frame)) if numbers is None else values.check_numbers(place, numbers)
         if numbers is not None and math.isnan(numbers[0]) and np.isnan(numbers).all():
-            self.left_out["empty"] += [name] * bool(self.table.names[place])
+            if self.table.names[place]:  # one without a name only pads the table
+                self.left_out["empty"].append(name)
             return None
         is_index = (place == 0 and not self.table.names[0]) or name in self.table.index
-        if not is_kept and (is_index or identifiers.is_id(name, numbers)):
+        if not is_kept and (is_index or is_id(name, numbers)):
             self.left_out["index"].append(name)
             return None
         if numbers is None:
             return self._categories(place, values)
-        if not is_kept and identifiers.may_count_rows(name, numbers):
+        if not is_kept and may_count_rows(name, numbers):
             self.faults.append(
                 f"{self.table.source}, column {name!r} looks like row numbers, which would distort every distance. "
                 f"Pass --id {quote(name)} or --ignore {quote(name)}, or --keep {quote(name)} if it is a feature."
             )
-        return values.checked(place, numbers)
+        return values.check_numbers(place, numbers)
 
     def _categories(self, place: int, values: Values, trained: Sequence[Any] = ()) -> NDArray | None:
         name, column = self.names[place], self.table.columns[place]
-        is_declared = bool(trained) or pa.types.is_dictionary(column.type)
-        if not (is_declared or cells.is_text(column) or pa.types.is_boolean(column.type)):
+        is_declared = bool(trained) or isinstance(column.dtype, pd.CategoricalDtype)
+        if not (is_declared or is_text(column) or column.dtype.kind == "b"):
             self.left_out["other"].append(name)
             return None
         codes, known = values.categories(place, trained)
@@ -197,3 +197,13 @@ class _Reading:
             )
         self.categories[name] = known
         return codes
+
+
+def _rows_without_numbers(table: Table, rows: NDArray) -> NDArray:
+    for column in table.columns:
+        if not len(rows):
+            break
+        cells = column.iloc[rows]
+        has_number = cells.map(is_number) if is_text(column) else cells.notna()
+        rows = rows[~has_number.to_numpy(bool)]
+    return rows

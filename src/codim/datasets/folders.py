@@ -1,10 +1,13 @@
-"""Which of a folder's files hold what. Planning asks too, so nothing heavy is imported."""
+"""Find the files that hold a user's data. Planning asks too, so nothing heavy is imported."""
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from codim.errors import UserError
+
+if TYPE_CHECKING:
+    import h5py
 
 ARRAY_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
@@ -12,7 +15,7 @@ _TRAINING, _TESTING = ("train", "training"), ("test", "testing", "val", "valid",
 
 
 class Images(NamedTuple):
-    """`parts` has the label of each training image, and then of each test image if there are some."""
+    """A folder's files. `parts` has the label of each training image, and then of each test image if there are some."""
 
     parts: list[dict[Path, str]]
     skipped: list[Path]
@@ -23,10 +26,47 @@ def files_in(path: Path) -> list[Path]:
     if path.is_dir():
         return list(idx_files(path).values()) or [file for part in image_files(path).parts for file in part]
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        from codim.datasets.links import linked_files
-
         return linked_files(path)
     return [path]
+
+
+def linked_files(path: Path) -> list[Path]:
+    """List `path`, and every file that it may take values from, directly or through others."""
+    import h5py
+
+    from codim.store import open_hdf5
+
+    files = [path]
+    for each in files:  # it grows
+        names: list[str] = []
+        try:
+            with open_hdf5(each) as file:
+                inner: list[str] = []
+                file.visit_links(inner.append)
+                for name in inner:
+                    if isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+                        names.append(link.filename)
+                    elif isinstance(link, h5py.HardLink) and isinstance(file[name], h5py.Dataset):
+                        names += external_stores(file[name])
+        except OSError:  # raw values, or a fault for the reader to name
+            continue
+        found = {place for name in names for place in resolve_link(name, each)}
+        files += sorted(found - {path.resolve(), *files})
+    return files
+
+
+def external_stores(array: h5py.Dataset) -> list[str]:
+    """The names of the other files that hold a virtual array's parts, or an array's raw values."""
+    if array.is_virtual:
+        return [source.file_name for source in array.virtual_sources() if source.file_name != "."]
+    return [name for name, _, _ in array.external or ()]
+
+
+def resolve_link(name: str, home: Path) -> set[Path]:
+    """The files that HDF5 may mean by `name` in the file `home`."""
+    folders = home.parent, home.resolve().parent, Path.cwd()
+    places = (folder / tail for folder in folders for tail in (name, Path(name).name))
+    return {place.resolve() for place in places if place.is_file()}
 
 
 def idx_files(folder: Path) -> dict[str, Path]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from codim.datasets import arrays, sheets
+from codim.datasets.arrays import array_rows, labels_of, read_arrays
 from codim.datasets.delimited import read_delimited
 from codim.datasets.features import Choices, rows_of
 from codim.datasets.folders import ARRAY_SUFFIXES, IMAGE_SUFFIXES, idx_files
@@ -13,6 +13,7 @@ from codim.datasets.frames import read_frame, read_parquet
 from codim.datasets.images import read_images
 from codim.datasets.records import read_arff, read_json_lines
 from codim.datasets.rows import Rows
+from codim.datasets.sheets import WORKBOOK_SUFFIXES, read_workbook
 from codim.datasets.text import OPENERS
 from codim.errors import UserError
 from codim.geometry.points import as_array
@@ -35,12 +36,12 @@ def read_rows(
     if isinstance(data, tuple | list) and len(data) == 2:
         x, y = data
         if not isinstance(x, pd.DataFrame):
-            return [arrays.array_rows(source, as_array(x), as_array(y))]
+            return [array_rows(source, as_array(x), as_array(y))]
         label = str(getattr(y, "name", None) or label)
         if label in x.columns:
             raise UserError(f"{source}: x has a column {label!r}, as the labels are called. Drop it from x.")
         data = x.copy(deep=False)
-        data[label] = arrays.labels_of(source, as_array(y), len(x))
+        data[label] = labels_of(source, as_array(y), len(x))
     if isinstance(data, pd.DataFrame):
         return [rows_of(read_frame(data, source), label, choices, like)]
     if not isinstance(data, str | Path):
@@ -49,13 +50,13 @@ def read_rows(
     if not path.exists():
         raise UserError(f"there is no file {path}")
     if path.is_dir():
-        return arrays.read_arrays(path, choices.label) if idx_files(path) else read_images(path, resize)
+        return read_arrays(path, choices.label) if idx_files(path) else read_images(path, resize)
     if (suffix := path.suffix.lower()) in ARRAY_SUFFIXES:
-        return arrays.read_arrays(path, choices.label)
+        return read_arrays(path, choices.label)
     if suffix in _PARQUET:
         table = read_parquet(path)
-    elif suffix in sheets.SUFFIXES:
-        table = sheets.read_workbook(path, label)
+    elif suffix in WORKBOOK_SUFFIXES:
+        table = read_workbook(path, label)
     elif reader := _TYPED_TEXT.get(_text_suffix(path)):
         table = reader(path, encoding)
     else:
@@ -69,7 +70,7 @@ def _text_suffix(path: Path) -> str:
     name = Path(path.stem if path.suffix.lower() in OPENERS else path.name)
     if (suffix := name.suffix.lower()) in IMAGE_SUFFIXES or name.name.endswith("-ubyte"):
         raise UserError(f"{path} is a single image or IDX file. Name the folder that holds all the data.")
-    if suffix in (*ARRAY_SUFFIXES, *sheets.SUFFIXES, *_PARQUET, ".tar"):
+    if suffix in (*ARRAY_SUFFIXES, *WORKBOOK_SUFFIXES, *_PARQUET, ".tar"):
         raise UserError(f"{path} is a packed {suffix} file. Unpack it first.")
     if suffix in _UNREAD.split():
         raise UserError(f"{path}: codim does not read {suffix} files. {_READ}")

@@ -1,64 +1,74 @@
 """Read Parquet files and DataFrames, whose columns have types of their own."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import ArrowException, parquet
 
-from codim.datasets.cells import Column
 from codim.datasets.rows import MOST_BYTES, MOST_VALUES, check_size, too_large
 from codim.datasets.table import Table
 from codim.errors import UserError
 
 
 def read_parquet(path: Path) -> Table:
+    """Read a Parquet file, once its footer shows that it is within the limits. Rows are named by their position."""
     try:
         with parquet.ParquetFile(path) as file:
-            check_size(path, (file.metadata.num_rows, file.metadata.num_columns - 1))
-            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
-            values = sum(group.column(place).num_values for group in groups for place in range(group.num_columns))
-            size = sum(group.total_byte_size for group in groups)
-            if values > MOST_VALUES + file.metadata.num_rows or size > MOST_BYTES:  # in lists, or in long text
-                raise too_large(path, f"{values:,} values in {size / 1e9:.1f} GB", "leave its largest columns out")
-            table = file.read(use_threads=False)
-    except (pa.ArrowException, OSError) as error:
+            footer, about = file.metadata, file.schema_arrow.pandas_metadata or {}
+        check_size(path, (footer.num_rows, footer.num_columns - 1))
+        groups = list(map(footer.row_group, range(footer.num_row_groups)))
+        values = sum(group.column(place).num_values for group in groups for place in range(group.num_columns))
+        size = sum(group.total_byte_size for group in groups)
+        if values > MOST_VALUES + footer.num_rows or size > MOST_BYTES:  # in lists, or in long text
+            raise too_large(path, f"{values:,} values in {size / 1e9:.1f} GB", "leave its largest columns out")
+        # pandas cannot restore every type that it notes. A long ID keeps its digits, even beside a null.
+        options = {"ignore_metadata": True, "integer_object_nulls": True}
+        frame = pd.read_parquet(path, use_threads=False, to_pandas_kwargs=options)
+    except (ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
-    about = table.schema.pandas_metadata or {}
     # Parquet itself keeps categories only if they are text.
     categorical = {each["field_name"] for each in about.get("columns", ()) if each["pandas_type"] == "categorical"}
-    columns = [
-        _simplified(column.dictionary_encode() if name in categorical else column)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    ]
+    frame = frame.astype({name: "category" for name in frame.columns if name in categorical})
     index = [name for name in about.get("index_columns", ()) if isinstance(name, str)]
-    return Table(str(path), table.column_names, columns, "row", np.arange(len(table)), is_typed=True, index=index)
+    return replace(read_frame(frame, str(path)), index=index)
 
 
-def read_frame(frame: Any, source: str) -> Table:
-    """Rows are named by the index, unless that repeats or only counts. Its levels that have names are columns too."""
+def read_frame(frame: pd.DataFrame, source: str) -> Table:
+    """Read a DataFrame. Its index names the rows, unless that repeats or only counts. Named levels are columns too."""
     check_size(source, (len(frame), frame.shape[1] - 1))
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    series = [*frame.items(), *((name, frame.index.get_level_values(name).to_series()) for name in index)]
-    names, columns = [str(name) for name, _ in series], [_simplified(_arrow(column)) for _, column in series]
-    unit, numbers = "row", np.arange(len(frame))
-    if frame.index.is_unique and not frame.index.equals(pd.RangeIndex(len(frame))):
-        unit, numbers = "index", np.asarray(frame.index if frame.index.dtype.kind == "i" else [*map(str, frame.index)])
-    return Table(source, names, columns, unit, numbers, is_typed=True, index=list(map(str, index)))
+    named = [*frame.items(), *((name, frame.index.get_level_values(name).to_series()) for name in index)]
+    columns = {place: _simplify_type(column).array for place, (_, column) in enumerate(named)}
+    cells = pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
+    table = Table(source, [str(name) for name, _ in named], cells, "row", is_typed=True, index=list(map(str, index)))
+    if frame.index.is_unique and not frame.index.equals(cells.index):
+        places = frame.index if frame.index.dtype == np.int64 else pd.Index(map(str, frame.index))
+        return _with_places(table, "index", places)
+    return table
 
 
-def _arrow(series: Any) -> Column:
-    if isinstance(series.dtype, pd.CategoricalDtype) and series.cat.categories.dtype == "interval":  # from pd.cut
-        series = series.cat.rename_categories(str)
-    try:
-        return pa.table([pa.array(series, from_pandas=True)], ["only"])[0]
-    except pa.ArrowException, TypeError, OverflowError:  # a mix of types, or one that Arrow lacks
-        return pa.chunked_array([series.astype(object).where(series.notna(), "").map(str).tolist()], pa.string())
+def read_numbered_lines(frame: pd.DataFrame, path: Path, lines: list[int]) -> Table:
+    """Read a DataFrame whose rows came from these `lines` of a file."""
+    return _with_places(read_frame(frame, str(path)), "line", pd.Index(lines))
 
 
-def _simplified(column: Column) -> Column:
-    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
-        column = column.cast(pa.string())
-    return column.fill_null("") if pa.types.is_string(column.type) else column
+def _with_places(table: Table, unit: str, places: pd.Index) -> Table:
+    return replace(table, unit=unit, frame=table.frame.set_axis(places))
+
+
+def _simplify_type(column: pd.Series) -> pd.Series:
+    """Turn text of any type, and a mix of types, into text without nulls."""
+    if column.dtype.kind in "iufb":
+        return column
+    if isinstance(column.dtype, pd.ArrowDtype):
+        is_categorical = column.dtype.name.startswith("dictionary")
+        column = column.astype(object).astype("category" if is_categorical else object)
+    kind = pd.api.types.infer_dtype(column) if column.dtype == object else None
+    if kind == "boolean":
+        return column.astype("boolean")
+    is_mixed = kind in ("mixed", "mixed-integer") and not column.dropna().map(pd.api.types.is_list_like).all()
+    if is_mixed or kind in ("string", "empty") or isinstance(column.dtype, pd.StringDtype):
+        return column.astype("str").fillna("")
+    return column

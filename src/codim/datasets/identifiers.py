@@ -18,7 +18,7 @@ _FEWEST_ROWS = 8  # a shorter run of whole numbers could be chance
 
 
 def is_id(name: str, numbers: NDArray | None) -> bool:
-    """By its name, unless it holds fractions. `numbers` is None for text."""
+    """Whether a column is named like an ID and holds no fractions. `numbers` is None for text."""
     key = folded(name)
     if _INDEX.fullmatch(key):
         return True
@@ -27,7 +27,7 @@ def is_id(name: str, numbers: NDArray | None) -> bool:
 
 
 def may_count_rows(name: str, numbers: NDArray) -> bool:
-    """Whether it has distinct whole numbers that rise, or fill a range, or have a name that hints at it."""
+    """Whether a column has distinct whole numbers that rise, or fill a range, or have a name that hints at it."""
     if len(numbers) < _FEWEST_ROWS or not numbers[0].is_integer() or len(set(top := numbers[:50].tolist())) < len(top):
         return False
     if not (np.isfinite(numbers).all() and (numbers == numbers.round()).all()):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def decompressed(content: bytes) -> bytes:
-    """Browsers unzip downloads and may keep the name, so the first bytes decide."""
+def decompress(content: bytes) -> bytes:
+    """Unzip `content` if it starts as gzip does. Browsers unzip downloads and may keep the name."""
     try:
         return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from codim.datasets.folders import image_files
-from codim.datasets.rows import Rows, check_size, listed, plain, refuse
+from codim.datasets.rows import Rows, check_size, listed, normalize_text, refuse
 from codim.errors import UserError
 
 _GREY, _DEEP, _UNSCALED = {"1", "L", "LA"}, {"I;16", "I;16L", "I;16B"}, {"I", "F"}
@@ -41,7 +41,9 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
             raise
         except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
             broken.append(names[file])
-    faults = [f"{folder}: {listed(broken)} cannot be read as images. Replace or delete them."] * bool(broken)
+    faults = []
+    if broken:
+        faults.append(f"{folder}: {listed(broken)} cannot be read as images. Replace or delete them.")
     if cut:
         faults.append(
             f"{folder}: {listed(cut)} have 16 bits in each of several channels, of which only 8 can be read. "
@@ -71,13 +73,14 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
     }
     noted, rows = [note for note, applies in notes.items() if applies], []
     for part, own_x in zip(parts, np.split(x, [len(parts[0])]), strict=False):
-        labels, places = np.array(list(map(plain, part.values())), object), np.array([names[f] for f in part], object)
+        labels = np.array(list(map(normalize_text, part.values())), object)
+        places = np.array([names[file] for file in part], object)
         rows.append(Rows(str(folder), own_x, labels, places, full_scale=65535 if is_deep else 255, notes=noted))
     return rows
 
 
 def _loses_bits(image: Any) -> bool:
-    """Whether Pillow would cut it to 8 bits, as it does to all deeper images that are not plain grey."""
+    """Whether Pillow would cut the image to 8 bits, as it does to all deeper images that are not plain grey."""
     if image.mode in _DEEP | _UNSCALED:
         return False
     if image.format == "TIFF":

@@ -1,4 +1,4 @@
-"""From a user's data to a dataset, with all that it takes to speak of it in the user's terms."""
+"""Turn a user's data into a dataset, with all that it takes to speak of it in the user's terms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,16 +9,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from codim.datasets import units
 from codim.datasets.cells import BLANK
 from codim.datasets.columns import Columns
 from codim.datasets.dataset import Dataset
 from codim.datasets.description import Description
 from codim.datasets.features import Choices
 from codim.datasets.labels import encode_labels
-from codim.datasets.missing import filled, to_drop
+from codim.datasets.missing import fill_gaps, rows_to_drop
 from codim.datasets.parts import read_parts
-from codim.datasets.rows import Rows, listed, plain, refuse
+from codim.datasets.rows import Rows, listed, normalize_text, refuse
+from codim.datasets.units import (
+    Bounds,
+    as_float32,
+    check_bounds,
+    feature_bounds,
+    features_named,
+    one_hot,
+    row_shape,
+    standard_units,
+)
 from codim.errors import UserError
 
 __all__ = ["Description", "read_data", "stratified_split"]
@@ -31,7 +40,7 @@ def read_data(
     label: str | int | None = None,
     *,
     test: Any = None,
-    bounds: units.Bounds = None,
+    bounds: Bounds = None,
     standardize: bool = False,
     divide_by: float = 1.0,
     shape: Sequence[int] | None = None,
@@ -73,33 +82,34 @@ def read_data(
     choices = Choices(None if label is None else str(label), id, ignore, keep, decimal)
     rows, count, test_source = read_parts(data, test, choices, encoding, (resize[0], resize[1]) if resize else None)
     was_split = count == len(rows.x)
-    rows, names, y, count = _labelled(rows, count, test_source, classes, missing)
+    rows, names, y, count = _check_rows(rows, count, test_source, classes, missing)
     in_test = stratified_split(y, seed) if was_split else np.arange(len(y)) >= count
     if not in_test.any():
         raise UserError(f"{rows.source} has too few rows to test on: each class needs at least two.")
-    x, fills = filled(rows, ~in_test) if missing == "median" else (rows.x, [])
+    x, fills = fill_gaps(rows, ~in_test) if missing == "median" else (rows.x, [])
     order, count = np.argsort(in_test, kind="stable"), int((~in_test).sum())
     own, places = Columns(rows.columns, rows.categories), np.asarray(_row_names(rows).take(order)).tolist()
-    x, is_category = units.one_hot(rows.source, x.reshape(len(x), -1), own)
-    shape = units.reshaped(x.shape[1:] if rows.columns else rows.x.shape[1:], shape)
+    x, is_category = one_hot(rows.source, x.reshape(len(x), -1), own)
+    shape = row_shape(x.shape[1:] if rows.columns else rows.x.shape[1:], shape)
 
     is_fixed = is_category.copy()
-    for place in units.features_named("--fixed", fixed, own, x.shape[1]):
+    for place in features_named("--fixed", fixed, own, x.shape[1]):
         is_fixed[place] = True
     if is_fixed.all():
         raise UserError("--fixed names every column of numbers, so an attack could change nothing.")
     file_scale = divide_by * (rows.full_scale or 1)
     divisor = np.where(is_category, 1.0, file_scale)
     if standardize:
-        own = units.standardised(own, x, divisor, ~in_test, is_category)
-    x = units.as_float32(own, x, divisor, order)
+        own = standard_units(own, x, divisor, ~in_test, is_category)
+    x = as_float32(own, x, divisor, order)
     if (x[count - 1] == x[0]).all() and (x[:count] == x[0]).all():
         raise UserError("all training rows hold the same values, so there is nothing to measure.")
-    sides = units.box(_pixel_bounds(bounds, divide_by) if rows.full_scale else bounds, own, is_category, is_fixed)
+    sides = feature_bounds(_pixel_bounds(bounds, divide_by) if rows.full_scale else bounds, own, is_category, is_fixed)
     box: Any = None
     if sides is not None:
-        units.check_bounds(x, sides, own, places.__getitem__)
-        box = tuple(sides[:, 0].tolist() if (sides == sides[:, :1]).all() else sides.reshape(2, *shape))
+        check_bounds(x, sides, own, places.__getitem__)
+        is_one_pair = (sides == sides[:, :1]).all()
+        box = tuple(sides[:, 0].tolist() if is_one_pair else sides.reshape(2, *shape))
 
     x, y = x.reshape(len(x), *shape), y[order]
     dataset = Dataset(
@@ -115,7 +125,7 @@ def read_data(
 
 
 def stratified_split(y: NDArray, seed: int = 0) -> NDArray[np.bool_]:
-    """Which rows (n,) are for testing: a fifth of each class, or up to a third to have 500."""
+    """Mark the rows (n,) that are for testing: a fifth of each class, or up to a third to have 500."""
     share = min(max(_TEST_SHARE, _WANTED_TEST_ROWS / len(y)), _LARGEST_TEST_SHARE)
     in_test, shuffled = np.zeros(len(y), bool), np.random.default_rng(seed).permutation(len(y))
     counts = np.bincount(y)
@@ -125,7 +135,7 @@ def stratified_split(y: NDArray, seed: int = 0) -> NDArray[np.bool_]:
     return in_test
 
 
-def _labelled(
+def _check_rows(
     rows: Rows, count: int, test_source: str, classes: Sequence[Any] | None, missing: str
 ) -> tuple[Rows, list[str], NDArray, int]:
     """The rows that stay, the classes, each row's class, and the rows before the test rows. Raises all faults."""
@@ -133,15 +143,15 @@ def _labelled(
     def where(places: NDArray, count: int) -> Callable[[int], str]:
         return lambda row: f"{rows.source if row < count else test_source}, {places[row]}"
 
-    codes, written = _coded(rows.labels)
-    named = {plain(str(name)) for name in classes} if classes is not None else set()
+    codes, written = _factorize(rows.labels)
+    named = {normalize_text(str(name)) for name in classes} if classes is not None else set()
     blank = np.array([label.casefold() in BLANK and label not in named and not rows.full_scale for label in written])
-    dropped, notes, faults = to_drop(rows, blank[codes], missing, where(rows.places, count))
+    dropped, notes, faults = rows_to_drop(rows, blank[codes], missing, where(rows.places, count))
     if dropped.any():
         kept, count = ~dropped, int((~dropped[:count]).sum())
         ids = None if rows.ids is None else rows.ids[kept]
         rows = replace(rows, x=rows.x[kept], labels=rows.labels[kept], places=rows.places[kept], ids=ids)
-        before, (codes, written) = written[~blank], _coded(rows.labels)
+        before, (codes, written) = written[~blank], _factorize(rows.labels)
         if len(written) and (lost := sorted(set(before) - set(written))):
             faults.append(f"--missing drop leaves no row of {listed(lost)}. Fill the values in, or --ignore columns.")
     names, y, wrong = encode_labels(codes, written.tolist(), classes, where(rows.places, count), count)
@@ -149,13 +159,13 @@ def _labelled(
     return replace(rows, notes=rows.notes + notes), names, y, count
 
 
-def _coded(labels: Any) -> tuple[NDArray, NDArray]:
+def _factorize(labels: Any) -> tuple[NDArray, NDArray]:
     codes, written = pd.factorize(labels)
     return codes, np.asarray(written)
 
 
 def _row_names(rows: Rows) -> NDArray:
-    """An ID that is missing or repeated gives way to the row's place, or is followed by it."""
+    """Name each row by its ID. Its place stands in for a missing ID, and follows a repeated one."""
     if rows.ids is None:
         return rows.places
     places = np.asarray(rows.places)
@@ -163,7 +173,7 @@ def _row_names(rows: Rows) -> NDArray:
     return np.where(rows.ids == "", places, names)
 
 
-def _pixel_bounds(bounds: units.Bounds, divide_by: float) -> units.Bounds:
+def _pixel_bounds(bounds: Bounds, divide_by: float) -> Bounds:
     if divide_by > 1:
         raise UserError("the pixels of a folder's images already run from 0 to 1. Leave --divide-by out.")
     if bounds is not None and tuple(bounds) != (0, 1 / divide_by):

@@ -1,4 +1,4 @@
-"""From labels as written to the numbers of the logits."""
+"""Turn labels as they are written into the numbers of the logits."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.datasets.cells import MISSING
-from codim.datasets.rows import folded, listed, plain
+from codim.datasets.rows import folded, listed, normalize_text
 
 MOST_CLASSES = 1000
-_NUMBER = re.compile(r"[-+]?\d{1,18}(\.\d*|,(?!\d{3}$)\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
+_NUMERIC_LABEL = re.compile(r"[-+]?\d{1,18}(\.\d*|,(?!\d{3}$)\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
 _IF_MEANT = "If that is meant, list all classes with --classes."
 
 
@@ -26,8 +26,8 @@ def encode_labels(
     if len(written) > MOST_CLASSES:
         many = f"there are {len(written):,} different labels, and the limit is {MOST_CLASSES:,}."
         return [], codes, [f"{many} Does --label name the column of classes?"]
-    classes = None if classes is None else [plain(str(name)) for name in classes]
-    name_of, values = _names({*written, *(classes or ())})
+    classes = None if classes is None else [normalize_text(str(name)) for name in classes]
+    name_of, values = _class_names({*written, *(classes or ())})
     found = sorted({name_of[label] for label in written}, key=lambda name: (values.get(name, 0), name))
     names = found if classes is None else [name_of[name] for name in classes]
     y = np.array([found.index(name_of[label]) for label in written], np.int64)[codes]
@@ -50,31 +50,33 @@ def encode_labels(
             wrong[f"differs from {other!r} only in {how}. {_IF_MEANT}"].append(number)
         elif classes is None and counts[number] == 1:
             wrong[f"is on no other row, like a typo, a total or a measurement. {_IF_MEANT}"].append(number)
-    faults = [
-        f"{where(int((y == first).argmax()))}: the label {found[first]!r} {fault}"
-        + f" The same holds for {listed([found[number] for number in others])}." * bool(others)
-        for fault, (first, *others) in wrong.items()
-    ]
+    faults = []
+    for fault, (first, *others) in wrong.items():
+        also = f" The same holds for {listed([found[number] for number in others])}." if others else ""
+        faults.append(f"{where(int((y == first).argmax()))}: the label {found[first]!r} {fault}{also}")
     if len(found) == 1:
         faults.append(f"there is a single class, {found[0]!r}. A study needs at least two.")
     if len(set(names)) < len(names):
         faults.append(f"--classes lists a class twice: {listed(names)}.")
-    return names, y if faults else np.array(list(map(names.index, found)), np.int64)[y], faults
+    if not faults:
+        y = np.array(list(map(names.index, found)), np.int64)[y]
+    return names, y, faults
 
 
-def _names(labels: set[str]) -> tuple[dict[str, str], dict[str, Decimal]]:
+def _class_names(labels: set[str]) -> tuple[dict[str, str], dict[str, Decimal]]:
     """Each label's class, and each class's value if all are numbers.
 
     2, 2.0 and 2e0 are one class. Codes such as 01 and 001, or 1.1 and 1.10, stay apart and as they are written.
     """
     if {label.casefold() for label in labels} <= {"true", "false"}:
         return {label: label.capitalize() for label in labels}, {}
-    if not all(map(_NUMBER.fullmatch, labels)):
+    if not all(map(_NUMERIC_LABEL.fullmatch, labels)):
         return {label: label for label in labels}, {}
     value = {label: Decimal(label.replace(",", ".")) for label in labels}
     whole = {label for label in labels if value[label] == int(value[label])}
     bare = {label for label in whole if not re.search(r"^[-+]?0\d", label)}
-    ways = Counter(number for number, _ in {(value[label], label not in bare and label) for label in labels})
+    spellings = {(value[label], None if label in bare else label) for label in labels}  # bare ones count as one
+    ways = Counter(number for number, _ in spellings)
     short = {label: str(int(value[label]) if label in whole else float(value[label])) for label in labels}
     is_coded = max(ways.values(), default=1) > 1
     name_of = {label: label if is_coded and label not in bare else short[label] for label in labels}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.datasets.dataset import Dataset
-from codim.datasets.idx import decompressed, parse_idx
+from codim.datasets.idx import decompress, parse_idx
 from codim.datasets.mnist_files import CHECKSUMS, FILES
 from codim.errors import UserError
 from codim.progress import logger
@@ -52,7 +52,7 @@ def _read(folder: Path, name: str, checksum: str) -> bytes:
     faults = []
     for path in found:
         try:
-            return _verified(path.read_bytes(), checksum)
+            return _verify(path.read_bytes(), checksum)
         except (OSError, ValueError) as error:
             faults.append(f"{path}: {error}.")
     raise UserError(f"{' '.join(faults) or f'{folder} has no {name} or {name}.gz.'} {_MANUAL_ROUTE}")
@@ -65,14 +65,14 @@ def _download(mirrors: Sequence[str], name: str, checksum: str) -> bytes:
         logger.info("downloading %s", url)
         try:
             with urlopen(url, timeout=30) as response:
-                return _verified(response.read(), checksum)
+                return _verify(response.read(), checksum)
         except (OSError, HTTPException, ValueError) as error:
             faults.append(f"{url}: {error}")
     raise UserError("\n".join([f"No mirror gave a good {name}.", *faults, _MANUAL_ROUTE]))
 
 
-def _verified(content: bytes, checksum: str) -> bytes:
-    content = decompressed(content)
+def _verify(content: bytes, checksum: str) -> bytes:
+    content = decompress(content)
     if hashlib.sha256(content).hexdigest() != checksum:
         raise ValueError(f"its contents do not have the checksum {checksum}")
     return content

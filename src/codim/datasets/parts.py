@@ -7,7 +7,7 @@ import numpy as np
 
 from codim.datasets.features import Choices
 from codim.datasets.formats import read_rows
-from codim.datasets.rows import Rows, check_size, plain, refuse
+from codim.datasets.rows import Rows, check_size, normalize_text, refuse
 from codim.errors import UserError
 
 
@@ -25,10 +25,11 @@ def read_parts(
         raise UserError(f"--id, --ignore and --keep name a table's columns, but {first.source} has no such column.")
     if resize and not first.full_scale:
         raise UserError(f"--resize is for a folder of images, which {first.source} is not.")
-    return _joined(first, last) if parts[1:] else _with_sorted_categories(first), len(first.x), last.source
+    rows = _join_parts(first, last) if len(parts) == 2 else first
+    return _sort_categories(rows), len(first.x), last.source
 
 
-def _joined(train: Rows, test: Rows) -> Rows:
+def _join_parts(train: Rows, test: Rows) -> Rows:
     if test.x.shape[1:] != train.x.shape[1:] or train.categories.keys() != test.categories.keys():
         fault = (
             f"{test.source} has test rows of shape {test.x.shape[1:]}, unlike the training rows' {train.x.shape[1:]}"
@@ -45,22 +46,19 @@ def _joined(train: Rows, test: Rows) -> Rows:
         categories[name] = known + test.categories[name]
     is_named = test.full_scale and test.source == train.source  # its files' names begin with their folder's
     places = np.concatenate([train.places, test.places if is_named else "test " + np.asarray(test.places)])
-    ids = (
-        None if train.ids is None else np.concatenate([train.ids, [""] * len(test.x) if test.ids is None else test.ids])
-    )
+    ids = None
+    if train.ids is not None:
+        ids = np.concatenate([train.ids, [""] * len(test.x) if test.ids is None else test.ids])
     notes = train.notes + [f"Test rows: {note}" for note in test.notes if note not in train.notes]
     labels, faults = np.concatenate([train.labels, test.labels]), train.faults + test.faults
-    joined = replace(
-        train, x=x, labels=labels, places=places, ids=ids, categories=categories, notes=notes, faults=faults
-    )
-    return _with_sorted_categories(joined)
+    return replace(train, x=x, labels=labels, places=places, ids=ids, categories=categories, notes=notes, faults=faults)
 
 
-def _with_sorted_categories(rows: Rows) -> Rows:
-    """Each value once and in order, as the training rows spell it. It renumbers `rows.x` in place."""
+def _sort_categories(rows: Rows) -> Rows:
+    """List each category once and in order, as the training rows spell it. This renumbers `rows.x` in place."""
     categories = {}
     for name, known in rows.categories.items():
-        keys = [plain(str(value)) for value in known]
+        keys = [normalize_text(str(value)) for value in known]
         spelling = dict(zip(keys[::-1], known[::-1], strict=True))
         order = sorted(spelling, key=lambda key: (1, key) if isinstance(spelling[key], str) else (0, spelling[key]))
         number, codes = {key: index for index, key in enumerate(order)}, rows.x[:, (rows.columns or []).index(name)]

@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.io import arff
 
-from codim.datasets.frames import read_frame
+from codim.datasets.frames import read_numbered_lines
 from codim.datasets.rows import check_size
 from codim.datasets.table import Table
 from codim.datasets.text import text_opener
@@ -23,6 +22,7 @@ _SPECIAL = re.compile(r"""[,'"\t{}%]|^ | $""")
 
 
 def read_json_lines(path: Path, encoding: str) -> Table:
+    """Read an object from each line. `pandas.read_json` can neither name a faulty line nor stop at too many keys."""
     blocks, records, lines, names = [], [], [], set[str]()
     with text_opener(path, encoding) as opened, opened() as file:
         for number, line in enumerate(file, 1):
@@ -45,11 +45,11 @@ def read_json_lines(path: Path, encoding: str) -> Table:
                 blocks.append(pd.DataFrame(records))
                 records = []
     frame = pd.concat([*blocks, pd.DataFrame(records)] if records or not blocks else blocks, ignore_index=True)
-    return replace(read_frame(frame, str(path)), unit="line", numbers=np.array(lines, int))
+    return read_numbered_lines(frame, path, lines)
 
 
 def read_arff(path: Path, encoding: str) -> Table:
-    """Nominal attributes are categories, even if their values are digits."""
+    """Read Weka's format. Nominal attributes are categories, even if their values are digits."""
     limit = csv.field_size_limit()  # SciPy raises it for the whole process
     with text_opener(path, encoding) as opened, opened() as file:
         lines = _ArffLines(path, file)
@@ -60,17 +60,17 @@ def read_arff(path: Path, encoding: str) -> Table:
         except StopIteration:
             raise UserError(f"{path} cannot be read as ARFF: it has no line @data.") from None
         except (arff.ArffError, ValueError, IndexError, NotImplementedError, csv.Error) as error:
-            cause = "it has too few values" if isinstance(error, IndexError) else _unescaped(str(error)[:200])
+            cause = "it has too few values" if isinstance(error, IndexError) else _unescape(str(error)[:200])
             raise UserError(
                 f"{path}, line {lines.number} cannot be read as ARFF: {cause}. Mend it, or save the table as CSV."
             ) from None
         finally:
             csv.field_size_limit(limit)
     columns = {
-        _unescaped(name): _categories(data[name]) if kind == "nominal" else data[name]
+        _unescape(name): _nominal_column(data[name]) if kind == "nominal" else data[name]
         for name, kind in zip(about.names(), about.types(), strict=True)
     }
-    return replace(read_frame(pd.DataFrame(columns), str(path)), unit="line", numbers=np.array(lines.rows, int))
+    return read_numbered_lines(pd.DataFrame(columns), path, lines.rows)
 
 
 class _ArffLines:
@@ -93,10 +93,11 @@ class _ArffLines:
             self.width += line.lower().startswith("@attribute")
             self.in_data = line.lower().startswith("@data")
             name, brace, values = line.partition("{")
-            line = name + brace + _unquoted(values.removesuffix("}")) + "}" if brace and line[-1] == "}" else line
+            if brace and line.endswith("}"):
+                line = name + brace + _escape_quotes(values.removesuffix("}")) + "}"
         elif line.startswith("{"):
             raise ValueError("its rows are sparse, and only full rows are read")
-        elif (line := _unquoted(line)).rstrip(",").count(",") >= self.width:
+        elif (line := _escape_quotes(line)).rstrip(",").count(",") >= self.width:
             raise ValueError("it has too many values")  # SciPy would drop the last
         else:
             self.rows.append(self.number)
@@ -104,21 +105,21 @@ class _ArffLines:
         return line.encode("ascii", "xmlcharrefreplace").decode() + "\n"
 
 
-def _unquoted(values: str) -> str:
-    """`values` without spaces around commas, and with escapes in place of quotes."""
+def _escape_quotes(values: str) -> str:
+    """Put escapes in place of quotes, and remove the spaces around commas."""
 
-    def escaped(quoted: re.Match[str]) -> str:
+    def escape(quoted: re.Match[str]) -> str:
         return _SPECIAL.sub(lambda match: f"&#{ord(match[0]):03};", re.sub(r"\\(\W)", r"\1", quoted[2]))
 
     if "'" in values or '"' in values:
-        values = _QUOTED.sub(escaped, values)
+        values = _QUOTED.sub(escape, values)
     return ",".join(map(str.strip, values.split(",")))
 
 
-def _categories(cells: Any) -> pd.Categorical:
+def _nominal_column(cells: Any) -> pd.Categorical:
     values, codes = np.unique(cells, return_inverse=True)
-    return pd.Categorical([None if value == b"?" else _unescaped(value.decode()) for value in values]).take(codes)
+    return pd.Categorical([None if value == b"?" else _unescape(value.decode()) for value in values]).take(codes)
 
 
-def _unescaped(text: str) -> str:
+def _unescape(text: str) -> str:
     return re.sub(r"&#(\d{3,6});", lambda match: chr(int(match[1])), text)

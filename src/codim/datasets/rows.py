@@ -54,29 +54,30 @@ def too_large(source: object, found: str, remedy: str = "use a sample") -> UserE
 def refuse(faults: list[str]) -> None:
     """Raise all `faults` at once, if there are any."""
     if faults[1:]:
-        more = [f"There are {len(faults) - _MOST_FAULTS:,} more."] * (len(faults) > _MOST_FAULTS)
+        more = [f"There are {len(faults) - _MOST_FAULTS:,} more."] if len(faults) > _MOST_FAULTS else []
         raise UserError("\n- ".join([f"the data has {len(faults):,} problems:", *faults[:_MOST_FAULTS], *more]))
     if faults:
         raise UserError(faults[0])
 
 
-def plain(text: str) -> str:
-    """Without spaces around it, and in one Unicode spelling."""
+def normalize_text(text: str) -> str:
+    """Strip the spaces around `text`, and give it one Unicode spelling."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def folded(name: str) -> str:
-    """Column names match whatever their letter case and spacing."""
+    """Spell a name so that it matches in any letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def places_of(wanted: Sequence[object], names: Sequence[str]) -> list[int | None]:
-    """Where each of `wanted` is among `names`. Where columns have only numbers, the number alone will do."""
+    """Find each of `wanted` among `names`. Where columns have only numbers, the number alone will do."""
     known = {folded(name): place for place, name in enumerate(names)} if wanted else {}
     spellings = ([f"{word}{folded(str(name))}" for word in ("", "column ", "feature ")] for name in wanted)
     return [next((known[each] for each in spelled if each in known), None) for spelled in spellings]
 
 
 def listed(names: Sequence[Any], most: int = 8, quoted: bool = True) -> str:
+    """Join the first names for a message, and count the others."""
     shown = ", ".join(repr(name) if quoted else name for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from codim.datasets.cells import Column, is_number, is_word
+from codim.datasets.cells import is_number, is_word, text_of
 from codim.datasets.rows import folded, listed
 from codim.errors import UserError
 
@@ -22,18 +21,17 @@ Grid = list[list[str]]
 
 @dataclass(frozen=True)
 class Table:
-    """`columns` hold text without nulls, or a type of their own. A name is empty where the header has none.
+    """A table's cells. A column of `frame` holds text without nulls, or has a type of its own.
 
-    A row's place is the `unit`, such as "line", and its entry in `numbers`. `is_typed`: the format tells a missing
-    value from text. `index` names the columns that were a DataFrame's index. `decimal` is the mark, if the
-    reader has settled it.
+    `names` has the columns' names, which are empty where the header has none. A row's place is the `unit`, such as
+    "line", and its entry in the frame's index. `is_typed` says that the format tells a missing value from text.
+    `index` names the columns that were a DataFrame's index. `decimal` is the mark, if the reader has settled it.
     """
 
     source: str
     names: list[str]
-    columns: list[Column]
+    frame: pd.DataFrame
     unit: str
-    numbers: NDArray
     is_typed: bool = False
     has_semicolons: bool = False
     decimal: str | None = None
@@ -41,20 +39,43 @@ class Table:
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
+    @cached_property
+    def columns(self) -> list[pd.Series]:
+        return [column for _, column in self.frame.items()]
+
     def places(self) -> Any:
-        numbers = pa.array(self.numbers).cast(pa.string())
-        return pd.arrays.ArrowExtensionArray(pc.binary_replace_slice(numbers, 0, 0, f"{self.unit} "))
+        return (f"{self.unit} " + self.frame.index.astype("str")).array
 
     def where(self, row: int, name: str) -> str:
-        return f"{self.source}, {self.unit} {self.numbers[row]}, column {name!r}"
+        return f"{self.source}, {self.unit} {self.frame.index[row]}, column {name!r}"
 
-    def without(self, rows: NDArray) -> Table:
-        kept = np.delete(np.arange(len(self.numbers)), rows)
-        return replace(self, columns=[column.take(kept) for column in self.columns], numbers=self.numbers[kept])
+
+def is_text(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.StringDtype)
+
+
+def distinct_values(column: pd.Series) -> tuple[NDArray, list[Any]]:
+    """Each row's index (n,) into the column's different values, and those as text, numbers, truth values or None."""
+    try:
+        codes, found = pd.factorize(column.array)
+    except TypeError:
+        raise UserError("a column of lists or of nested objects can hold neither labels nor IDs.") from None
+    if is_text(column):
+        return codes, found.tolist()
+    values = [each.item() if isinstance(each, np.number | np.bool_) else each for each in found.tolist()]
+    values = [each if isinstance(each, str | int | float) else str(each) for each in values]
+    if (is_null := codes < 0).any():
+        return np.where(is_null, len(values), codes), [*values, None]
+    return codes, values
+
+
+def as_text(column: pd.Series) -> NDArray:
+    codes, values = distinct_values(column)
+    return np.array([text_of(value).strip() for value in values], object)[codes]
 
 
 class Header(NamedTuple):
-    """The rows start at the index `end` of the file's first rows."""
+    """A header's names, the index among the file's first rows at which the data starts, and what was skipped."""
 
     names: list[str]
     end: int
@@ -64,7 +85,9 @@ class Header(NamedTuple):
 def position(label: str, width: int) -> int | None:
     """The index of the column that `label` counts to: from 1, or backward from −1."""
     match = re.fullmatch(r"(?:column )?(-?[1-9]\d*)", folded(label))
-    return None if not match or abs(number := int(match[1])) > width else number - 1 if number > 0 else width + number
+    if not match or abs(number := int(match[1])) > width:
+        return None
+    return number - 1 if number > 0 else width + number
 
 
 def naming_row(head: Grid, label: str) -> int | None:
@@ -72,32 +95,34 @@ def naming_row(head: Grid, label: str) -> int | None:
     wanted, fullest, found = folded(label), 1, None
     if is_number(label):
         first = next((index for index, row in enumerate(head) if any(row)), None)
-        return first if first is not None and _counts(head[first]) and wanted in head[first] else None
+        return first if first is not None and _only_counts(head[first]) and wanted in head[first] else None
     for index, row in enumerate(head):
-        if (filled := len(row) - row.count("")) > fullest and _names(row, wanted):
+        if (filled := len(row) - row.count("")) > fullest and _holds_name(row, wanted):
             fullest, found = filled, index
     return found
 
 
 def find_header(source: str, head: Grid, label: str) -> Header:
-    """From the first rows of a file, as text. `label` is a column's name or its position."""
+    """Find the header among the first rows of a file. `label` is a column's name or its position."""
     if (start := naming_row(head, label)) is None:
         start, first, width = _header_by_contents(source, head)
-        shown = [] if start is None else _unpadded(head[start])
+        shown = [] if start is None else _strip_padding(head[start])
         if position(label, width) is None and label not in shown:
             shown = shown if len(shown) < 9 else [*shown[:4], "…", *shown[-3:]]
             found = f"Its header holds {listed(shown)}. Name one with --label, or" if shown else "It has no header, so"
             raise UserError(f"{source} has no column {label!r} among its {width}. {found} {BY_POSITION}.")
         if start is None:
             notes = ["The table has no header, so its columns are counted from 1."]
-            notes += [f"Lines skipped above the rows: {first}."] * bool(first)
+            if first:
+                notes.append(f"Lines skipped above the rows: {first}.")
             return Header([f"column {number + 1}" for number in range(width)], first, notes)
-    return Header(_unpadded(head[start]), start + 1, [f"Lines skipped above the header: {start}."] * bool(start))
+    notes = [f"Lines skipped above the header: {start}."] if start else []
+    return Header(_strip_padding(head[start]), start + 1, notes)
 
 
 def _header_by_contents(source: str, head: Grid) -> tuple[int | None, int, int]:
     """The header's index, the first row's, and the width. A header has words where the rows have numbers."""
-    last = [row for row in head if len(_unpadded(row)) > 1 and any(map(is_number, row))][-9:]
+    last = [row for row in head if len(_strip_padding(row)) > 1 and any(map(is_number, row))][-9:]
     if not last:
         raise UserError(
             f"{source} has no rows of numbers in its first {HEAD_LINES} lines. A table needs a column of labels and "
@@ -114,24 +139,25 @@ def _header_by_contents(source: str, head: Grid) -> tuple[int | None, int, int]:
 
     first = next((index for index, row in enumerate(head) if is_data(row)), 0)
     filled = [len(row) - row.count("") for row in head[:first]]
-    if _counts(head[first]):
-        return first, first + 1, len(_unpadded(head[first]))
-    if filled and 2 * max(filled) > len(_unpadded(last[-1])):
-        return (start := filled.index(max(filled))), start + 1, len(_unpadded(head[start]))
-    return None, first, max(len(_unpadded(row)) for row in head[first:] if len(row) == length)
+    if _only_counts(head[first]):
+        return first, first + 1, len(_strip_padding(head[first]))
+    if filled and 2 * max(filled) > len(_strip_padding(last[-1])):
+        start = filled.index(max(filled))
+        return start, start + 1, len(_strip_padding(head[start]))
+    return None, first, max(len(_strip_padding(row)) for row in head[first:] if len(row) == length)
 
 
-def _names(row: list[str], wanted: str) -> bool:
+def _holds_name(row: list[str], wanted: str) -> bool:
     return wanted in folded(" ".join(row)) and wanted in map(folded, row)  # the first test is much the quicker
 
 
-def _counts(row: list[str]) -> bool:
-    """Whether it is 0, 1, 2…, which pandas writes for columns without names."""
-    cells = [cell for cell in _unpadded(row) if cell]
+def _only_counts(row: list[str]) -> bool:
+    """Whether the row is 0, 1, 2…, which pandas writes for columns without names."""
+    cells = [cell for cell in _strip_padding(row) if cell]
     return len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
 
 
-def _unpadded(row: list[str]) -> list[str]:
+def _strip_padding(row: list[str]) -> list[str]:
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:  # spreadsheets pad their rows
         cells.pop()

@@ -9,11 +9,10 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
-
-import pyarrow as pa
 
 from codim.datasets.rows import MOST_BYTES, MOST_ROWS, MOST_VALUES, too_large
 from codim.errors import UserError
@@ -34,7 +33,7 @@ OPENERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda path: pa.input_stream(path, "zstd"),
+    ".zst": zstd.open,
     ".zip": _only_member,
 }
 
@@ -62,7 +61,7 @@ def text_opener(path: Path, encoding: str) -> Iterator[Callable[[], TextIO]]:
             f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
             "such as --encoding cp1252 or --encoding utf-16."
         ) from None
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} cannot be read: {error}") from None
 
 
@@ -71,7 +70,8 @@ def _check_extent(path: Path, file: Any) -> None:
     size, unbroken, counts = 0, 0, Counter[bytes]()
     while block := file.read(2**18):
         counts.update({mark: block.count(mark) for mark in (b"\n", b"\r", b",", b";", b"\t", b"|") if mark in block})
-        size, unbroken = size + len(block), 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
+        size += len(block)
+        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
         if unbroken > LONGEST_LINE:
             raise too_large(path, f"a line of more than {LONGEST_LINE:,} bytes", "give each row a line of its own")
         if size > MOST_BYTES:

@@ -1,4 +1,4 @@
-"""From values in the user's units to the float32 features, bounds and fixed features of a dataset."""
+"""Turn values in the user's units into the float32 features, bounds and fixed features of a dataset."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -31,8 +31,8 @@ def one_hot(source: str, x: NDArray, own: Columns) -> tuple[NDArray, NDArray[np.
     return features, is_category
 
 
-def standardised(own: Columns, x: NDArray, divisor: NDArray, training: NDArray, is_category: NDArray) -> Columns:
-    """`own`, in the standard deviations of the `training` rows. Categories stay 0 or 1."""
+def standard_units(own: Columns, x: NDArray, divisor: NDArray, training: NDArray, is_category: NDArray) -> Columns:
+    """Measure the columns `own` in the standard deviations of the `training` rows. Categories stay 0 or 1."""
     centre, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
     for columns in (slice(first, first + 64) for first in range(0, x.shape[1], 64)):
         values = x[training, columns] / divisor[columns]
@@ -71,7 +71,7 @@ def as_float32(own: Columns, x: NDArray, divisor: NDArray, order: NDArray) -> ND
 
 
 def features_named(option: str, wanted: Sequence[Any], own: Columns, width: int) -> list[slice]:
-    """Where the columns `wanted` lie. In arrays, they are indices into a flattened row."""
+    """Find the features of the columns `wanted`. In arrays, they are indices into a flattened row."""
     if not wanted:
         return []
     known = own.features() or {own.feature_name(index): slice(index, index + 1) for index in range(width)}
@@ -81,7 +81,7 @@ def features_named(option: str, wanted: Sequence[Any], own: Columns, width: int)
     return [slices[place] for place in places if place is not None]
 
 
-def box(bounds: Bounds, own: Columns, is_category: NDArray, fixed: NDArray) -> NDArray[np.float32] | None:
+def feature_bounds(bounds: Bounds, own: Columns, is_category: NDArray, fixed: NDArray) -> NDArray[np.float32] | None:
     """The least and greatest value (2, d) of each feature. One pair is for all that an attack may change."""
     if bounds is None or not len(bounds):
         return None
@@ -101,9 +101,10 @@ def check_bounds(x: NDArray, sides: NDArray, own: Columns, where: Callable[[int]
     ends = np.array([x.min(0), x.max(0)])
     outside, faults = np.flatnonzero((ends[0] < sides[0]) | (ends[1] > sides[1])).tolist(), []
     spans, limits = own.in_own_units(ends), own.in_own_units(sides)
-    for column in outside if own.names and len(outside) < 20 else outside[:1]:
+    by_column = bool(own.names) and len(outside) < 20  # otherwise one fault speaks for all features
+    for column in outside if by_column else outside[:1]:
         row = int(((x[:, column] < sides[0, column]) | (x[:, column] > sides[1, column])).argmax())
-        low, high = spans[:, column] if own.names and len(outside) < 20 else (spans.min(), spans.max())
+        low, high = spans[:, column] if by_column else (spans.min(), spans.max())
         faults.append(
             f"{where(row)}, column {own.feature_name(column)!r} holds {own.in_own_units(x[[row]])[0, column]:.8g}, "
             f"outside --bounds {limits[0, column]:.8g} {limits[1, column]:.8g}. The data spans {low:g} to {high:g}: "
@@ -112,8 +113,8 @@ def check_bounds(x: NDArray, sides: NDArray, own: Columns, where: Callable[[int]
     refuse(faults)
 
 
-def reshaped(own_shape: tuple[int, ...], shape: Sequence[int] | None) -> tuple[int, ...]:
-    """`shape`, if it only splits or only joins a row's axes. Any other would scramble the values."""
+def row_shape(own_shape: tuple[int, ...], shape: Sequence[int] | None) -> tuple[int, ...]:
+    """Accept `shape` if it only splits or only joins a row's axes. Any other would scramble the values."""
     if shape is None:
         return own_shape
     if math.prod(shape) != math.prod(own_shape):

@@ -1,161 +1,239 @@
 """The values in a table's columns, as numbers or as categories."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from shlex import quote
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 from numpy.typing import NDArray
 
-from codim.datasets import cells
-from codim.datasets.cells import Column
-from codim.datasets.rows import folded, plain
-from codim.datasets.table import Table
+from codim.datasets.cells import (
+    BLANK,
+    CURRENCIES,
+    MISSING,
+    OTHER_MARK,
+    is_amount,
+    is_number,
+    needed_mark,
+    parse_number,
+    strip_currency,
+    text_of,
+)
+from codim.datasets.rows import folded, normalize_text
+from codim.datasets.table import Table, distinct_values, is_text
 
 _FEW = 10  # different values
-_ADORNED = r"^[^\pL\p{Nd}]{0,3}\p{Nd}+([.,' ]\p{Nd}{3})*([.,]\p{Nd}+)?\P{Nd}{0,12}$"  # 5% or 12 kg
+_FIRST_ROWS = 200  # they mostly settle the decimal mark
+_ADORNED = re.compile(r"[\W_]{0,3}\d+([.,' ]\d{3})*([.,]\d+)?\D{0,12}")  # 5% or 12 kg
+_TWO_WAY = r"[-+−]?[1-9][0-9]{{0,2}}[{}][0-9]{{3}}"  # 1,000 is one or a thousand
+_ENGLISH_AMOUNT = re.compile(r"[$£][-(]?[0-9]+,[0-9]{3}")
+
+
+class _TextColumn:
+    """A column of text. Row i is `written[codes[i]]`, so each different cell is examined once."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self.codes, self.written = distinct_values(column)
+
+    @cached_property
+    def currencies(self) -> list[str]:
+        """The signs of the column's amounts of money."""
+        text = "".join(self.written)
+        signs = [sign for sign in CURRENCIES if sign in text]
+        return [sign for sign in signs if any(sign in cell and is_amount(cell.strip()) for cell in self.written)]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """The different cells without spaces around them, and without the sign of a single currency."""
+        cells = [cell.strip() for cell in self.written]
+        return list(map(strip_currency, cells)) if len(self.currencies) == 1 else cells
+
+    def rows_where(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
+        return np.array([bool(test(cell)) for cell in self.cells])[self.codes]
+
+    def is_english(self) -> bool:
+        """Whether the column has amounts written as $1,250 or £1,250, in which the comma can only part thousands."""
+        return len(self.currencies) == 1 and any(map(_ENGLISH_AMOUNT.search, self.written))
+
+    def votes(self, rows: int | None) -> Counter[str]:
+        """Count the first `rows` by the decimal mark that they need, if most of them are numbers."""
+        votes, balance = Counter[str](), 0
+        codes, counts = np.unique(self.codes[:rows], return_counts=True)
+        for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
+            cell = self.cells[code]
+            if cell.casefold() not in MISSING:
+                balance += count if is_number(cell) else -count
+            if mark := needed_mark(cell):
+                votes[mark] += count
+        return votes if balance > 0 else Counter()
+
+    def is_meant_as_numbers(self) -> bool:
+        """Tell numbers with some stray cells or with units from words, and from codes of which some are all digits."""
+        is_present = np.array([cell.casefold() not in MISSING for cell in self.cells])
+        cells, counts = np.array(self.cells, object)[is_present].tolist(), np.bincount(self.codes)[is_present]
+        numeric = list(map(is_number, cells))
+        share, words = np.average(numeric, weights=counts), numeric.count(False)
+        if share >= 0.9 or (words <= _FEW and (share >= 0.5 or sum(numeric) > words)):
+            return True
+        adorned = [bool(_ADORNED.fullmatch(cell)) for cell in cells]
+        if len(cells) <= _FEW:  # "1st" and "36 months" are fair categories
+            adorned = [is_adorned and _has_sign(cell) for is_adorned, cell in zip(adorned, cells, strict=True)]
+        return bool(np.average(adorned, weights=counts) >= 0.9)
 
 
 class Values:
-    """Reads the columns at `places`, which share one decimal mark."""
+    """A reader of the columns at `places`, which share one decimal mark: the one that most of their numbers need."""
 
     def __init__(self, table: Table, names: list[str], places: list[int], decimal: str | None) -> None:
         self.table, self.names, self.is_told = table, names, bool(decimal)
         self.notes: list[str] = []
         self.faults: list[str] = []
-        texts = {place: table.columns[place] for place in places if cells.is_text(table.columns[place])}
-        self.plain = {place: cells.plain_numbers(column) for place, column in texts.items()}
-        self.coded = {place: cells.encoded(column) for place, column in texts.items() if self.plain[place] is None}
-        self.currencies = {place: cells.currencies_in(written) for place, (_, written) in self.coded.items()}
-        self.amounts = {place for place, signs in self.currencies.items() if len(signs) == 1}
-        texts |= {place: cells.without_currency(texts[place]) for place in self.amounts}
-        self.texts = texts
-        self.mark = decimal or table.decimal or self._decimal_mark(texts)
+        self.texts = {place: _TextColumn(table.columns[place]) for place in places if is_text(table.columns[place])}
+        self.mark = decimal or table.decimal or self._decimal_mark()
         if self.mark == ",":
-            self.plain = {place: cells.plain_numbers(column, ",") for place, column in texts.items()}
             self.notes.append("Commas in numbers were read as decimal marks.")
 
     def numbers(self, place: int, strays: Literal["judge", "refuse", "accept"]) -> NDArray | None:
-        """None for a column of text, which is one with stray cells if they are accepted. Refused ones are infinite."""
-        column = self.table.columns[place]
-        if place not in self.plain:
-            if pa.types.is_float64(kind := column.type):
-                return column.to_numpy()
-            if pa.types.is_decimal(kind):  # Arrow's direct way is not exact
-                return cells.plain_numbers(column.cast(pa.string()))
-            is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-            return column.cast(pa.float64(), safe=False).to_numpy() if is_numeric else None
-        if strays == "accept" and place in self.amounts:
-            return None
-        if (values := self.plain[place]) is not None:
-            return values
-        codes, written = self.coded.get(place) or cells.encoded(column)
-        written = cells.trimmed(cells.without_currency(written) if place in self.amounts else written)
-        missing, values = cells.among(written, cells.MISSING), cells.numbers(written, self.mark)
-        stray = np.isnan(values) & ~missing
-        if stray.any() and strays != "refuse":
-            present, counts = written.filter(~missing), np.bincount(codes)[~missing]
-            if strays == "accept" or not _is_meant_as_numbers(present, counts):
-                return None
-        return np.where(stray, np.inf, values)[codes]
+        """A column's numbers (n,), or None if it holds something else.
 
-    def checked(self, place: int, numbers: NDArray) -> NDArray:
-        """A column's `numbers`, once its stray cells and doubtful separators are among the faults."""
-        if self.plain.get(place, numbers) is not None:
+        A stray cell is one that is neither a number nor missing. To "accept" strays makes their column text, to
+        "refuse" them makes them infinite, and to "judge" them does that only if the column is meant as numbers.
+        """
+        if place not in self.texts:
+            return _typed_numbers(self.table.columns[place])
+        text = self.texts[place]
+        if strays == "accept" and len(text.currencies) == 1:
+            return None
+        if (values := _bare_numbers(text.written, self.mark)) is not None:
+            del self.texts[place]  # nothing is left to check
+            return values[text.codes]
+        values = np.array([parse_number(cell, self.mark) for cell in text.cells])
+        has_strays = np.isinf(values).any()
+        if has_strays and (strays == "accept" or (strays == "judge" and not text.is_meant_as_numbers())):
+            return None
+        return values[text.codes]
+
+    def check_numbers(self, place: int, numbers: NDArray) -> NDArray:
+        """Add a column's stray cells and doubtful separators to the faults. Return its `numbers`, with 0 for strays."""
+        if place not in self.texts:
             return numbers
-        name, column = self.names[place], cells.trimmed(self.texts[place])
-        other = cells.OTHER_MARK[self.mark]
-        if (signs := self.currencies.get(place, []))[1:]:
-            self.faults.append(f"{self.table.source}, column {name!r} mixes {' and '.join(signs)}. Use one currency.")
-            return np.where(np.isinf(numbers), 0, numbers)
-        if len(strays := np.flatnonzero(np.isinf(numbers))):
-            cell = column[strays[0]].as_py()
-            more = f", nor are {len(strays) - 1:,} more of its cells" * (len(strays) > 1)
-            remedy = (
-                f"Its decimal mark is {other!r}: write all numbers one way, or pass --decimal {other} for the file."
-                if cells.is_number(cell)
-                else f"Mend it, leave the column out with --ignore {quote(name)}, or pass --keep {quote(name)} if its "
-                "values are categories."
-            )
-            self.faults.append(f"{self.table.where(strays[0], name)}: {cell[:60]!r} is not a number{more}. {remedy}")
-            return np.where(np.isinf(numbers), 0, numbers)
-        grouped = cells.matching(column, f"[{other}]") & ~np.isnan(numbers)
-        if grouped.any() and not self.is_told:
-            # Among values such as 0.5, a lone 1,250 is more likely a slip than a thousand.
-            has_fractions = cells.matching(column, f"[{self.mark}]").any()
-            if (
-                has_fractions
-                and not self._is_english(place)
-                and (grouped == cells.matching(column, cells.TWO_WAY.format(other))).all()
-            ):
-                self._ask_for_mark(place, int(grouped.argmax()))
-            self.notes.append(f"In {name!r}, {other!r} parts thousands.")
-        return numbers
+        name, text, is_stray = self.names[place], self.texts[place], np.isinf(numbers)
+        if len(text.currencies) > 1:
+            signs = " and ".join(text.currencies)
+            self.faults.append(f"{self.table.source}, column {name!r} mixes {signs}. Use one currency.")
+        elif is_stray.any():
+            self._report_strays(place, np.flatnonzero(is_stray))
+        elif not self.is_told:
+            self._check_thousands(place, numbers)
+        return np.where(is_stray, 0, numbers)
 
     def categories(self, place: int, trained: Sequence[Any] = ()) -> tuple[NDArray, list[Any]]:
         """Each row's index (n,), NaN if it is missing, and the values. They have the type of those `trained` on."""
-        codes, values = self.coded.get(place) or cells.encoded(self.table.columns[place])
-        written, is_words = cells.listed_values(values), any(isinstance(each, str) for each in trained)
-        written = list(map(cells.text_of, written)) if is_words else written
-        blank = ("",) if self.table.is_typed else cells.BLANK
-        keys = [plain(each) if isinstance(each, str) else each for each in written]
+        text = self.texts.get(place)
+        codes, written = (text.codes, text.written) if text else distinct_values(self.table.columns[place])
+        is_words = any(isinstance(each, str) for each in trained)
+        if is_words:
+            written = list(map(text_of, written))
+        blank = ("",) if self.table.is_typed else BLANK
+        keys = [normalize_text(each) if isinstance(each, str) else each for each in written]
         keys = [None if isinstance(key, str) and key.casefold() in blank else key for key in keys]
         is_truth = {str(key).casefold() for key in keys if key is not None} <= {"true", "false"}
         if is_truth and not (self.table.is_typed or is_words):
             written = keys = [None if key is None else str(key).casefold() == "true" for key in keys]
         elif trained and not is_words:  # numbers that were declared as categories
-            by_text = {cells.text_of(each): each for each in trained}
-            written = keys = [by_text.get(cells.text_of(key), key) for key in keys]
+            by_text = {text_of(each): each for each in trained}
+            written = keys = [by_text.get(text_of(key), key) for key in keys]
         # A user's pipeline knows a value as the file mostly spells it, spaces and all.
         rising = np.argsort(np.bincount(codes), kind="stable").tolist()
         spelling = {keys[code]: written[code] for code in rising if keys[code] is not None}
         number = {key: index for index, key in enumerate(spelling)}
         return np.array([number.get(key, np.nan) for key in keys], float)[codes], list(spelling.values())
 
-    def _decimal_mark(self, texts: dict[int, Column]) -> str:
-        doubted = ".," if self.table.has_semicolons else ","
-        if "." not in doubted and not any(cells.matching(values, ",").any() for _, values in self.coded.values()):
-            return "."
-        if mark := cells.decimal_mark(list(texts.values())):
-            return mark
-        for place, column in texts.items():
-            doubtful = cells.matching(column := cells.trimmed(column), cells.TWO_WAY.format(doubted))
-            if doubtful.any() and not self._is_english(place) and cells.matching(column, cells.ANY_NUMBER).mean() > 0.5:
-                self._ask_for_mark(place, row := int(doubtful.argmax()))
-                return "," if "," in column[row].as_py() else "."
-        return "."
+    def _report_strays(self, place: int, rows: NDArray) -> None:
+        name, text, other = self.names[place], self.texts[place], OTHER_MARK[self.mark]
+        cell = text.cells[text.codes[rows[0]]]
+        more = f", nor are {len(rows) - 1:,} more of its cells" if len(rows) > 1 else ""
+        if is_number(cell):
+            remedy = (
+                f"Its decimal mark is {other!r}: write all numbers one way, or pass --decimal {other} for the file."
+            )
+        else:
+            remedy = (
+                f"Mend it, leave the column out with --ignore {quote(name)}, or pass --keep {quote(name)} if its "
+                "values are categories."
+            )
+        self.faults.append(f"{self.table.where(rows[0], name)}: {cell[:60]!r} is not a number{more}. {remedy}")
 
-    def _is_english(self, place: int) -> bool:
-        """Whether it has amounts written as $1,250 or £1,250, in which the comma can only part thousands."""
-        return place in self.amounts and bool(cells.matching(self.coded[place][1], "[$£][-(]?[0-9]+,[0-9]{3}").any())
+    def _check_thousands(self, place: int, numbers: NDArray) -> None:
+        text, other = self.texts[place], OTHER_MARK[self.mark]
+        is_grouped = text.rows_where(lambda cell: other in cell) & ~np.isnan(numbers)
+        if not is_grouped.any():
+            return
+        # Among values such as 0.5, a lone 1,250 is more likely a slip than a thousand.
+        has_fractions = any(self.mark in cell for cell in text.cells)
+        is_two_way = text.rows_where(re.compile(_TWO_WAY.format(other)).fullmatch)
+        if has_fractions and not text.is_english() and (is_grouped == is_two_way).all():
+            self._ask_for_mark(place, int(is_grouped.argmax()))
+        self.notes.append(f"In {self.names[place]!r}, {other!r} parts thousands.")
+
+    def _decimal_mark(self) -> str:
+        """The mark that most numbers need. If none needs one, a number that has two readings is a fault."""
+        doubted = ".," if self.table.has_semicolons else ","
+        if not any(mark in "".join(text.written) for text in self.texts.values() for mark in doubted):
+            return "."
+        for rows in (_FIRST_ROWS, None):
+            votes = Counter[str]()
+            for text in self.texts.values():
+                votes += text.votes(rows)
+                if rows and votes.total() > 10 * rows:
+                    break
+            if votes:
+                return "," if votes[","] > votes["."] else "."
+        for place, text in self.texts.items():
+            is_two_way = text.rows_where(re.compile(_TWO_WAY.format(doubted)).fullmatch)
+            if is_two_way.any() and not text.is_english() and text.rows_where(is_number).mean() > 0.5:
+                self._ask_for_mark(place, row := int(is_two_way.argmax()))
+                return "," if "," in text.cells[text.codes[row]] else "."
+        return "."
 
     def _ask_for_mark(self, place: int, row: int) -> None:
         self.faults.append(
-            f"{self.table.where(row, self.names[place])}: {self.table.columns[place][row].as_py()!r} may have three "
+            f"{self.table.where(row, self.names[place])}: {self.table.columns[place].iloc[row]!r} may have three "
             "decimals, or count thousands. Name the file's decimal mark with --decimal , or with --decimal ."
         )
 
 
 def look_alikes(values: Sequence[Any]) -> list[str]:
     """The words that differ from another only in letter case, spacing, letter width or a full stop."""
-    words = sorted({plain(each) for each in values if isinstance(each, str)})
+    words = sorted({normalize_text(each) for each in values if isinstance(each, str)})
     keys = [folded(unicodedata.normalize("NFKC", word)).rstrip(".") for word in words]
     counts = Counter(keys)
     return [word for word, key in zip(words, keys, strict=True) if counts[key] > 1]
 
 
-def _is_meant_as_numbers(values: Column, counts: NDArray) -> bool:
-    """Numbers with some stray cells or with units, as against words, or codes of which some are all digits."""
-    if not cells.matching(values, "[0-9]|[^[:ascii:]]").any():  # the patterns below take milliseconds to compile
-        return False
-    numeric = cells.matching(values, cells.ANY_NUMBER)
-    share, words = np.average(numeric, weights=counts), (~numeric).sum()
-    if share >= 0.9 or (words <= _FEW and (share >= 0.5 or numeric.sum() > words)):
-        return True
-    adorned = cells.matching(values, _ADORNED)
-    if len(values) <= _FEW:  # "1st" and "36 months" are fair categories
-        adorned = adorned & cells.matching(values, r"[%\p{Sc}]")
-    return bool(np.average(adorned, weights=counts) >= 0.9)
+def _typed_numbers(column: pd.Series) -> NDArray[np.float64] | None:
+    kinds = ("integer", "floating", "mixed-integer-float", "decimal")
+    if column.dtype.kind in "iuf" or (column.dtype == object and pd.api.types.infer_dtype(column) in kinds):
+        return column.to_numpy(float, na_value=np.nan)
+    return None
+
+
+def _bare_numbers(cells: list[str], mark: str) -> NDArray[np.float64] | None:
+    """The values, if Python reads every cell as a number. That is the usual case, and by far the quickest."""
+    text = "".join(cells)
+    if OTHER_MARK[mark] in text or "_" in text or not text.isascii():  # Python would take 1_0, and any script's digits
+        return None
+    try:
+        return np.array([float(cell.replace(",", ".")) for cell in cells])
+    except ValueError:
+        return None
+
+
+def _has_sign(cell: str) -> bool:
+    """Whether a cell has a sign for per cent or for any currency."""
+    return any(letter == "%" or unicodedata.category(letter) == "Sc" for letter in cell)
