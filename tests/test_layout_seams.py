@@ -16,9 +16,7 @@ def count_of(pattern):
 
 
 def test_only_models_asks_which_wrapper_a_classifier_is():
-    assert folders_with(r"isinstance\([^)]*\b(Network|Estimator|Reader|TorchProbe|OnnxModel|OnnxNetwork)\b") == {
-        "models"
-    }
+    assert folders_with(r"isinstance\([^)]*\b(Network|Estimator|TorchProbe|OnnxModel|OnnxNetwork)\b") == {"models"}
 
 
 def test_only_models_recognises_a_structure():

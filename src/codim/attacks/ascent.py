@@ -20,7 +20,7 @@ _CLEVERHANS_FLOOR = 1e-6
 
 @dataclass(frozen=True)
 class Ascent:
-    """How to climb. The rules differ only under L2.
+    """The settings of an ascent. The rules differ only under L2.
 
     `pgd` steps along the unit gradient of logsumexp(other logits) − true logit, which is the
     cross-entropy's direction without its underflow. `cleverhans` shortens that step as cleverhans does

@@ -54,14 +54,14 @@ class Ball:
             if threat.immovable is not None:
                 self.movable = torch.tensor(~threat.immovable, device=centre.device).view(centre.shape[1:])
         if self.norm == math.inf:
-            self.low, self.high = self.boxed(centre - eps), self.boxed(centre + eps)
+            self.low, self.high = self.clip_to_box(centre - eps), self.clip_to_box(centre + eps)
 
     def project(self, points: Tensor) -> Tensor:
         if self.norm == math.inf:
             return points.clamp(self.low, self.high)
-        offset = self.boxed(points) - self.centre
+        offset = self.clip_to_box(points) - self.centre
         shrink = (self.eps / lengths(offset).clamp_min_(torch.finfo(offset.dtype).tiny)).clamp_max_(1)
-        return self.boxed(self.centre.addcmul(offset, shrink))
+        return self.clip_to_box(self.centre.addcmul(offset, shrink))
 
     def step(self, points: Tensor, direction: Tensor, size: Scalar) -> Tensor:
         moved = points.addcmul(direction, size) if isinstance(size, Tensor) else points.add(direction, alpha=size)
@@ -72,13 +72,13 @@ class Ball:
         if noise is None:
             return self.centre
         corner = self.centre + self.eps * self.free(noise)
-        return self.boxed(Ball(self.centre, self.eps, Threat(self.norm)).project(corner))
+        return self.clip_to_box(Ball(self.centre, self.eps, Threat(self.norm)).project(corner))
 
     def free(self, vectors: Tensor) -> Tensor:
-        """`vectors` without their part in features that cannot move, which would eat the length of an L2 step."""
+        """Zero the part of `vectors` in features that cannot move, which would eat the length of an L2 step."""
         return vectors if self.movable is None else vectors.where(self.movable, 0)
 
-    def boxed(self, points: Tensor) -> Tensor:
+    def clip_to_box(self, points: Tensor) -> Tensor:
         return points if self.box is None else points.clamp(*self.box)
 
 

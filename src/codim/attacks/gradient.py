@@ -42,7 +42,7 @@ def fgsm[Points](
     Under L∞ the step follows the gradient's sign, and under L2 the gradient itself. The arguments and the result are
     those of `bim`, less `steps` and `step_size`.
     """
-    return _attacked(model, x, y, eps, norm, 1, eps, bounds, fixed, None)
+    return _attack(model, x, y, eps, norm, 1, eps, bounds, fixed, None)
 
 
 def bim[Points](
@@ -70,7 +70,7 @@ def bim[Points](
     Returns:
         The points after the last step, with the type and shape of `x`. The model may still classify some correctly.
     """
-    return _attacked(model, x, y, eps, norm, steps, step_size, bounds, fixed, None)
+    return _attack(model, x, y, eps, norm, steps, step_size, bounds, fixed, None)
 
 
 def pgd[Points](
@@ -91,7 +91,7 @@ def pgd[Points](
     The start is a uniform point of the cube that reaches `eps` to each side of the point, projected into the ball of
     radius `eps`. The same `seed` gives the same start.
     """
-    return _attacked(model, x, y, eps, norm, steps, step_size, bounds, fixed, seed)
+    return _attack(model, x, y, eps, norm, steps, step_size, bounds, fixed, seed)
 
 
 def perturb(
@@ -117,10 +117,10 @@ def perturb(
     network = as_network(model, x)
     points, labels = network.checked(x, y)
     threat = Threat.around(x, norm, bounds, fixed)
-    return _perturbed(network, points, labels, budgets, threat, steps, step_size, seed, backend)
+    return _perturb_points(network, points, labels, budgets, threat, steps, step_size, seed, backend)
 
 
-def _attacked(
+def _attack(
     model: nn.Module,
     x: Any,
     y: Any,
@@ -141,9 +141,9 @@ def _attacked(
     rng, size = None if seed is None else np.random.default_rng(seed), _BATCHES_A_REPORT * batch_size(points)
     progress, parts = Progress("points attacked", len(points)), []
     for part, own in zip(points.split(size), labels.split(size), strict=True):
-        parts.append(_perturbed(network, part, own, [eps], threat, steps, step_size, rng, "codim"))
+        parts.append(_perturb_points(network, part, own, [eps], threat, steps, step_size, rng, "codim"))
         progress.advance(len(part))
-    found = _joined(parts, 1)
+    found = _concatenate(parts, 1)
     moved = found.points[0]
     if eps and np.count_nonzero(found.stalled.numpy(force=True)):
         _say_stalled(network, moved[found.stalled[0]], labels[found.stalled[0]], len(points))
@@ -151,7 +151,7 @@ def _attacked(
 
 
 def _say_stalled(network: Network, points: Tensor, y: Tensor, total: int) -> None:
-    """Points with no gradient that are still classified correctly would pass for robust."""
+    """Report the points with no gradient that are still classified correctly, which would pass for robust."""
     scores = network.scores(points)
     if not (right := scores.argmax(1) == y.cpu()).any():
         return
@@ -167,7 +167,7 @@ def _say_stalled(network: Network, points: Tensor, y: Tensor, total: int) -> Non
     )
 
 
-def _perturbed(
+def _perturb_points(
     network: Network,
     x: Tensor,
     y: Tensor,
@@ -186,7 +186,7 @@ def _perturbed(
     for group in [budgets] if together else [[eps] for eps in budgets]:
         size = default_step(group[0], steps) if step_size is None else float(step_size)
         found.append(_run(network, x, y, group, Ascent(threat, steps, size), noise, backend))
-    return _joined(found, 0)
+    return _concatenate(found, 0)
 
 
 def _run(
@@ -205,12 +205,12 @@ def _run(
             )
         logits, size = network.differentiable(), batch_size(x)
         batches = [slice(first, first + size) for first in range(0, len(x), size)]
-        return _joined(
+        return _concatenate(
             [ascend(logits, x[b], y[b], budgets, ascent, None if noise is None else noise[b]) for b in batches], 1
         )
 
 
-def _joined(parts: list[Perturbed], axis: int) -> Perturbed:
+def _concatenate(parts: list[Perturbed], axis: int) -> Perturbed:
     if len(parts) == 1:
         return parts[0]
     return Perturbed(*(torch.cat(field, axis) for field in zip(*parts, strict=True)))

@@ -36,7 +36,8 @@ def without_gradients(
 
     `classifier` gives `x` the labels `y`. Searches start toward `others` (m, ...), and from the `known` errors or NaNs.
     """
-    stages = [(searches, rounds) for most, rounds in _STAGES if (searches := round(most * effort)) > 1]
+    scaled = [(round(most * effort), rounds) for most, rounds in _STAGES]
+    stages = [(searches, rounds) for searches, rounds in scaled if searches > 1]
     stages.append((1, math.ceil(_LAST_ROUNDS * effort)))
     size = 1 + MOST_VALUES // max(len(others), stages[0][0] * _GOALS * x[0].size)
     progress = Stages("attack without gradients", math.ceil(len(x) / size) * (1 + len(stages)))
@@ -50,20 +51,21 @@ def without_gradients(
         queries = Queries.about(classifier, x[part], y[part], threat, progress)
         progress.begin(len(queries.x) * stages[0][0] * 200)
         queries = starts.searches(queries, stages[0][0], [errors[part] for errors in known], rng)
-        queries = _improved(queries, stages, math.ceil(_PATIENCE * max(1, effort)), rng)
+        queries = _run_stages(queries, stages, math.ceil(_PATIENCE * max(1, effort)), rng)
         rows = np.flatnonzero(np.isfinite(queries.distance))
         witness[first + rows] = queries.points(rows, queries.offset[rows])
     progress.finish()
     return witness
 
 
-def _improved(queries: Queries, stages: list[tuple[int, int]], patience: int, rng: Generator) -> Queries:
+def _run_stages(queries: Queries, stages: list[tuple[int, int]], patience: int, rng: Generator) -> Queries:
     """Each point's best search at the end. In `queries`, a point's searches follow each other."""
     count, values = len(queries.x) // stages[0][0], widest(len(queries.free)) * len(queries.free)
     normals, failures = np.zeros_like(queries.offset), np.zeros((len(queries.x), 3 if queries.norm == 2 else 2), int)
     for searches, rounds in stages:
         ranks = queries.distance.reshape(count, -1).argsort(1, kind="stable")
-        kept = (ranks + ranks.shape[1] * np.arange(count)[:, None])[:, :searches].ravel()
+        first_rows = ranks.shape[1] * np.arange(count)[:, None]
+        kept = (first_rows + ranks[:, :searches]).ravel()
         # A move that has given up gets one more try in each stage.
         queries, normals, failures = queries.take(kept), normals[kept], failures[kept].clip(max=patience - 1)
         moves: list[Callable[..., None]] = [partial(tilt, normals=normals)]
@@ -83,13 +85,13 @@ def _improved(queries: Queries, stages: list[tuple[int, int]], patience: int, rn
 
 
 def _blocks(rows: NDArray, values: int) -> list[NDArray]:
-    """`rows` in parts that fit in memory, if each row takes this many `values`."""
+    """Split `rows` into parts that fit in memory, if each row takes this many `values`."""
     size = 1 + 2 * MOST_VALUES // values
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
 def _nearest(queries: Queries, each: int) -> NDArray:
-    """For every search, the least distance among the `each` searches of its point."""
+    """Give every search the least distance among the `each` searches of its point."""
     return queries.distance.reshape(-1, each).min(1).repeat(each)
 
 
@@ -105,7 +107,7 @@ class _Starts:
         self.spans = np.where(spans > 0, spans, spans.max() or np.abs(self.goals).max() or 1)
 
     def searches(self, queries: Queries, each: int, known: list[NDArray], rng: Generator) -> Queries:
-        """`each` searches in a row for every point of `queries`."""
+        """Start `each` searches in a row for every point of `queries`."""
         count, features = queries.centre.shape
         goals = self._nearest_rivals(queries, each).reshape(count * each, _GOALS)
         queries = queries.take(np.arange(count).repeat(each))
@@ -124,7 +126,7 @@ class _Starts:
         return queries
 
     def _toward_all(self, queries: Queries, each: int) -> None:
-        """A point with no error tries every goal, since a goal's label may differ with the point's fixed features."""
+        """Try every goal for a point with no error, since a goal's label may differ with the point's fixed features."""
         lost = np.flatnonzero(np.isinf(_nearest(queries, each)))
         shares = np.resize(np.arange(len(self.goals)), (each, math.ceil(len(self.goals) / each)))
         for rows in _blocks(lost, shares.shape[1] * len(queries.free)):

@@ -19,7 +19,7 @@ def widest(features: int) -> int:
 
 
 def tilt(queries: Queries, rows: NDArray, rng: Generator, normals: NDArray) -> None:
-    """For smooth boundaries: correct the estimated `normals` (n, f), and head for the nearest point of their planes.
+    """Correct the estimated `normals` (n, f) of smooth boundaries, and head for the nearest point of their planes.
 
     Probes at right angles to the old normal tell which way it is off, and a bisection of the angle how far.
     """
@@ -58,7 +58,7 @@ def tilt(queries: Queries, rows: NDArray, rng: Generator, normals: NDArray) -> N
 
 
 def trim(queries: Queries, rows: NDArray, rng: Generator) -> None:
-    """For steps, under L2: find how far each feature alone can go back, and then take those moves one after another."""
+    """Find how far each feature alone can go back, and take those moves in turn. This suits steps, under L2."""
     offset, count = queries.offset[rows], min(_MOST_GROUPS, len(queries.free))
     groups = rng.permutation(len(queries.free)) % count == np.arange(count)[:, None]
     squares = offset**2 @ groups.T
@@ -85,7 +85,7 @@ def trim(queries: Queries, rows: NDArray, rng: Generator) -> None:
 
 
 def swap(queries: Queries, rows: NDArray, rng: Generator) -> None:
-    """For steps, under L2: give up the change of a feature or two, and spend what that saves on others."""
+    """Give up the change of a feature or two, and spend what that saves on others. This suits steps, under L2."""
     each, shape = np.arange(len(rows)), (len(rows), POPULATION, len(queries.free))
     parent, least, before = queries.offset[rows], np.full(len(rows), math.inf), queries.distance[rows]
     for _ in range(_GENERATIONS):
@@ -114,7 +114,7 @@ def swap(queries: Queries, rows: NDArray, rng: Generator) -> None:
 
 
 def vote(queries: Queries, rows: NDArray, rng: Generator) -> None:
-    """For steps, under L∞: learn which corners of the ball do harm, by the cross-entropy method."""
+    """Learn which corners of the ball do harm, by the cross-entropy method. This suits steps, under L∞."""
     leaning, radius = 0.6 * queries.offset[rows] / queries.distance[rows, None], queries.distance[rows]
     for _ in range(_GENERATIONS):
         leaning, fooled = poll(queries, rows, rng, leaning, radius[:, None])

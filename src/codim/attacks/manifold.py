@@ -27,8 +27,8 @@ class OwnSphere(Ball):
         if self.box is None:
             return points * scale
         for halving in range(-3, 24):  # the nearest point within the box is a multiple, clipped
-            scale *= 2 ** ((radius - lengths(self.boxed(points * scale))).sign() / 2**halving)
-        points = self.boxed(points * scale)
+            scale *= 2 ** ((radius - lengths(self.clip_to_box(points * scale))).sign() / 2**halving)
+        points = self.clip_to_box(points * scale)
         return points.where(torch.isclose(lengths(points), radius), self.centre)
 
 

@@ -18,7 +18,7 @@ class SmallestFound:
 
     def __init__(self, logits: Forward, x: Tensor, y: Tensor, threat: Threat, batch: int) -> None:
         self.logits, self.x, self.y, self.threat, self.norm, self.batch = logits, x, y, threat, threat.norm, batch
-        self.allowed = Ball(x, math.inf, threat).boxed
+        self.allowed = Ball(x, math.inf, threat).clip_to_box
         self.witness, self.distance = torch.full_like(x, math.nan), x.new_full((len(x),), math.inf)
         self.offer(x)
 
@@ -31,7 +31,7 @@ class SmallestFound:
         if rows is None:
             rows, x, points = torch.arange(len(points), device=points.device), self.x, self.allowed(points)
         else:
-            points = Ball(x := self.x[rows], math.inf, self.threat).boxed(points)
+            points = Ball(x := self.x[rows], math.inf, self.threat).clip_to_box(points)
         distance = torch.linalg.vector_norm(points - x, self.norm, dim=1)
         (kept,) = torch.where(distance < self.distance[rows])
         if len(kept):
@@ -50,7 +50,7 @@ class SmallestFound:
             safe = torch.where((self.distance < before)[:, None], safe, middle)
 
     def probe(self, others: Tensor, labels: Tensor, rng: np.random.Generator, tries: int) -> None:
-        """Gradient-free: head for points of `others` (m, d) with other `labels` (m,). Flat regions can't stop it."""
+        """Head for points of `others` (m, d) with other `labels` (m,). It needs no gradient, so it crosses flats."""
         chosen = self.y.new_zeros(tries, len(self.y))
         for label in self.y.unique():
             rivals, own = torch.where(labels != label)[0], self.y == label
@@ -61,7 +61,7 @@ class SmallestFound:
         self.bisect(slice(None), 6)
 
     def linearize(self, steps: int = 8) -> None:
-        """Minimum-norm: project x onto the boundary of the network's linear piece at the last such point."""
+        """Project x onto the boundary of the network's linear piece at the last such point."""
         point = self.x
         for step in range(steps):
             slopes = map(self._slope, point.split(self.batch), self.y.split(self.batch), strict=True)

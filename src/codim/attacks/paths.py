@@ -2,7 +2,7 @@
 
 
 def default_step(eps: float, steps: int) -> float:
-    """Long enough to cross the ball with some to spare (Madry et al.), but no longer than `eps`."""
+    """A step long enough to cross the ball with some to spare (Madry et al.), but no longer than `eps`."""
     return min(1, 2.5 / steps) * eps
 
 

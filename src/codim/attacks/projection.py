@@ -68,7 +68,7 @@ def projection_attack(
     size = batch_size(x)
 
     def ask(rows: NDArray, batch: Tensor) -> None:
-        """`batch` holds equally many queries for each of the `rows`, one row after another."""
+        """Classify `batch`, which holds equally many queries for each of the `rows`, one row after another."""
         wrong = are_wrong(oracle(batch).reshape(len(rows), -1), labels[rows, None])
         if classifier.has_gradients and wrong.any():  # the model itself confirms what its fast path found
             hits = np.flatnonzero(wrong)

@@ -17,7 +17,7 @@ _HALVINGS = 12
 
 @dataclass
 class Queries:
-    """An offset (f,) changes the `free` features of a row of `x`. The classifier sees only what the threat allows."""
+    """Asks about offsets (f,) to the `free` features of the rows of `x`, and only about what the threat allows."""
 
     classifier: Classifier
     has_scores: bool
@@ -61,7 +61,7 @@ class Queries:
         return np.sqrt(np.einsum("...i,...i", offsets, offsets)) if self.norm == 2 else np.abs(offsets).max(-1)
 
     def within(self, offsets: NDArray, radius: NDArray) -> NDArray:
-        """`offsets` (..., f), projected into balls of `radius` (...)."""
+        """Project `offsets` (..., f) into balls of `radius` (...)."""
         if self.norm == 2:
             return offsets * (radius / np.maximum(self.lengths(offsets), radius).clip(1e-300))[..., None]
         return offsets.clip(-radius[..., None], radius[..., None])
@@ -108,7 +108,7 @@ class Queries:
         return (np.where(own, scores, -math.inf).max(1) - np.where(own, -math.inf, scores).max(1)).clip(-1e30, 1e30)
 
     def _keep(self, rows: NDArray, points: NDArray, confirmed: bool) -> None:
-        """Scores only guide a search: an error is what `predict` gets wrong."""
+        """Keep the nearer errors. Scores only guide a search: an error is what `predict` gets wrong."""
         offsets = points.reshape(len(rows), self.x[0].size).take(self.free, 1) - self.centre[rows]
         distance = self.lengths(offsets)
         nearer = np.flatnonzero(distance < self.distance[rows])

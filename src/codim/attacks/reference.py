@@ -32,8 +32,8 @@ def ascend_cleverhans(
     step_norm = float("inf") if ascent.rule == "sign" else threat.norm
 
     def confined(offset: Tensor, eps: float) -> Tensor:
-        offset = offset if threat.uniform else allowed.boxed(x + offset) - x
-        return allowed.boxed(x + clip_eta(offset, threat.norm, eps))
+        offset = offset if threat.uniform else allowed.clip_to_box(x + offset) - x
+        return allowed.clip_to_box(x + clip_eta(offset, threat.norm, eps))
 
     def model(points: Tensor) -> Tensor:
         return logits(points if allowed.movable is None else points.where(allowed.movable, x))

@@ -25,7 +25,7 @@ def in_callers_type(x: Any, start: Tensor, end: Tensor, threat: Threat) -> Any:
         moved = end if own.is_cpu and end.is_cpu else end.to(own.device)
     else:
         whole_numbers_become = torch.float32 if isinstance(x, Tensor) else torch.float64
-        moved = _moved(own.detach(), (end - start).to(own.device), threat, whole_numbers_become)
+        moved = _add_offset(own.detach(), (end - start).to(own.device), threat, whole_numbers_become)
     if not is_table(x):
         return moved if isinstance(x, Tensor) else moved.numpy()
     table = x.copy()
@@ -35,10 +35,10 @@ def in_callers_type(x: Any, start: Tensor, end: Tensor, threat: Threat) -> Any:
     return table
 
 
-def _moved(x: Tensor, offset: Tensor, threat: Threat, otherwise: torch.dtype) -> Tensor:
-    """x + offset, in the precision of `x`. No feature is rounded away from where it was."""
+def _add_offset(x: Tensor, offset: Tensor, threat: Threat, otherwise: torch.dtype) -> Tensor:
+    """Add `offset` to `x`, in the precision of `x`. No feature is rounded away from where it was."""
     dtype, exact = x.dtype if x.is_floating_point() else otherwise, x.double()
-    wanted = Ball(exact, np.inf, threat).boxed(exact + offset)
+    wanted = Ball(exact, np.inf, threat).clip_to_box(exact + offset)
     if dtype == torch.float64:
         return wanted
     moved = wanted.to(dtype)

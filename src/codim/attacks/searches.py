@@ -12,7 +12,7 @@ from codim.geometry.threat import Threat
 from codim.models.logits import lead_of
 
 Forward = Callable[[Tensor], Tensor]
-HAIR = 1e-4  # of a distance: more than rounding changes it by
+MARGIN = 1e-4  # of a distance: more than rounding changes it by
 
 
 class Search:
@@ -29,9 +29,9 @@ class Search:
         self.eps, self.rows = eps, torch.arange(len(x), device=x.device)
         self.best, self.lead = x.clone(), x.new_full((len(x),), math.inf)
         rounding = torch.finfo(x.dtype).eps * torch.linalg.vector_norm(x, threat.norm, dim=1, keepdim=True)
-        self.is_coarse = bool((rounding > HAIR * eps).any())
+        self.is_coarse = bool((rounding > MARGIN * eps).any())
 
-    def climb(self, steps: int, start: Tensor, pace: float = 1.0) -> None:
+    def pgd(self, steps: int, start: Tensor, pace: float = 1.0) -> None:
         """PGD from `start` (n, d). Its step shrinks to nothing."""
         point = self._inside(start)
         for step in range(steps + 1):
@@ -55,7 +55,7 @@ class Search:
                 return
 
     @torch.no_grad()
-    def wander(self, queries: int, rng: np.random.Generator, start: Tensor, shape: tuple[int, ...]) -> None:
+    def random_patches(self, queries: int, rng: np.random.Generator, start: Tensor, shape: tuple[int, ...]) -> None:
         """Random search without gradients: push one patch up or down, and keep the change if it helps."""
         point = self._inside(start)
         for query in range(queries + 1):
@@ -87,13 +87,13 @@ class Search:
         if not self.is_coarse:
             return self.ball.project(points)
         centre, around_zero = self.ball.centre, Ball(0 * points, self.eps, Threat(self.ball.norm))
-        offset = around_zero.project(self.ball.boxed(points) - centre)
+        offset = around_zero.project(self.ball.clip_to_box(points) - centre)
         points = centre + offset
-        return self.ball.boxed(points.where((points - centre).abs() <= offset.abs(), points.nextafter(centre)))
+        return self.ball.clip_to_box(points.where((points - centre).abs() <= offset.abs(), points.nextafter(centre)))
 
 
 class Shrinking(Search):
-    """Its ball shrinks while the point is fooled, and grows while it is not. `best` is the nearest error it sees."""
+    """A search whose ball shrinks while the point is fooled, and otherwise grows. `best` is its nearest error."""
 
     def __init__(
         self, forward: Forward, x: Tensor, y: Tensor, eps: Tensor, threat: Threat, target: Tensor | None = None

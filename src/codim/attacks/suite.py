@@ -17,7 +17,7 @@ from torch import Tensor
 
 from codim.attacks.balls import Ball, cube_noise
 from codim.attacks.minimum_norm import SmallestFound, labels_of, slope_of
-from codim.attacks.searches import HAIR, Search, Shrinking
+from codim.attacks.searches import MARGIN, Search, Shrinking
 from codim.attacks.stages import Stages
 from codim.geometry.norms import dual
 from codim.geometry.threat import Threat
@@ -37,7 +37,7 @@ Attack = Callable[[Search, Tensor], None]  # the search, and the rows of x that 
 
 
 class Suite:
-    """`found` has the results. The network must be `evaluating` throughout. `effort` scales each search's length."""
+    """Attacks a network, which must be `evaluating`, and fills `found`. `effort` scales each search's length."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Suite:
         self.guess = torch.cat(guesses)  # (n,): the radius if the network were linear
         # (n, classes): how far away each class seems, by the best attack that was aimed at it.
         self.reach = torch.full_like(self.leads, math.inf)
-        self.others = Ball(others := others.flatten(1), math.inf, threat).boxed(others)
+        self.others = Ball(others := others.flatten(1), math.inf, threat).clip_to_box(others)
         self.other_labels = labels_of(self.logits, self.others, self.batch)
         self.found, self.probed = SmallestFound(self.logits, self.x, y, threat, self.batch), self._probe(8)
         self.stalled = torch.cat(flat) & (self.found.distance > 0)
@@ -71,7 +71,7 @@ class Suite:
         self.closest, self.lead = self.x.clone(), torch.full_like(self.found.distance, math.inf)
 
     def run(self, restarts: int | None) -> Tensor:
-        """Returns the distances (n,) that gradients found. Any `restarts` take the place of the long attacks."""
+        """Attack, and return the distances (n,) that gradients found. Any `restarts` replace the long attacks."""
         self.found.linearize()
         self._widen()
         self._shrink(self.rows, 20, self.x, 1.0)
@@ -79,13 +79,13 @@ class Suite:
         for _ in range(restarts or 0):
             self._shrink(self.rows, 15, self.x.addcmul(cube_noise(self.rng, self.x), self._nearest()[:, None]), 1.0)
         if restarts is None:
-            self._at_length()
+            self._long_attacks()
         self.stages.begin(30 * len(self.x))
         self.polish(self.rows)
         by_gradients = self.found.distance.clone()
         self.found.offer(self.probed.witness)
         if restarts is None:
-            self._at_random()
+            self._random_attacks()
         self.stages.finish()
         return by_gradients
 
@@ -94,30 +94,33 @@ class Suite:
         return self.forward(points.reshape(-1, *self.shape))
 
     def polish(self, rows: Tensor) -> None:
-        """Small steps from the witnesses of these `rows`."""
+        """Take small steps from the witnesses of these `rows`."""
         self._shrink(rows, 15, self.found.witness, 0.4)
         self.found.bisect(rows)
 
     def _widen(self) -> None:
-        """A point with no known error has no ball to shrink, so attack it in ever larger ones."""
+        """Attack the points with no known error in ever larger balls, since they have none to shrink."""
         for doubling in range(1, _DOUBLINGS + 1):
             rows = self.rows[self._nearest().isinf() & (self.guess > 0)]
-            self._run(Search, partial(self._climb, 10), rows, self.guess * 2**doubling)
+            self._run(Search, partial(self._pgd, 10), rows, self.guess * 2**doubling)
         self.lead.fill_(math.inf)
 
-    def _at_length(self) -> None:
+    def _long_attacks(self) -> None:
         # Coming in from another class gets past a plateau around the point.
-        for probed in (self.probed, *(self._probe(2) for _ in range(2 if self.threat.norm == 2 else 0))):
+        probes = [self.probed]
+        if self.threat.norm == 2:
+            probes += [self._probe(2), self._probe(2)]
+        for probed in probes:
             self._shrink(self.rows[~self.stalled], 30, probed.witness, 0.5, probed.distance)
-        self._descend(self._climb, 30, 1.0)
+        self._descend(self._pgd, 30, 1.0)
         for steps, slack, most in _AIMED:
             self._aim(steps, slack, most)
 
-    def _at_random(self) -> None:
-        """Random searches show where the gradient misleads. Each long one runs if the one before it paid."""
-        self._descend(self._wander, 40, 1.0)
+    def _random_attacks(self) -> None:
+        """Search at random, to show where the gradient misleads. Each long one runs if the one before it paid."""
+        self._descend(self._random_patches, 40, 1.0)
         for queries, share, enough in _RANDOM:
-            if self._descend(self._wander, queries, share) < enough:
+            if self._descend(self._random_patches, queries, share) < enough:
                 return
 
     def _probe(self, tries: int) -> SmallestFound:
@@ -134,11 +137,11 @@ class Suite:
         leads = logits.detach().gather(1, y[:, None]) - logits.detach()
         return leads, ~gradient.any(1), guess.clamp_max(_LARGEST_GUESS)
 
-    def _climb(self, steps: int, search: Search, rows: Tensor) -> None:
-        search.climb(math.ceil(steps * self.effort), search.ball.start(cube_noise(self.rng, search.ball.centre)))
+    def _pgd(self, steps: int, search: Search, rows: Tensor) -> None:
+        search.pgd(math.ceil(steps * self.effort), search.ball.start(cube_noise(self.rng, search.ball.centre)))
 
-    def _wander(self, queries: int, search: Search, rows: Tensor) -> None:
-        search.wander(math.ceil(queries * self.effort), self.rng, self.closest[rows], self.shape)
+    def _random_patches(self, queries: int, search: Search, rows: Tensor) -> None:
+        search.random_patches(math.ceil(queries * self.effort), self.rng, self.closest[rows], self.shape)
 
     def _nearest(self) -> Tensor:
         return self.found.distance.minimum(self.probed.distance)
@@ -167,9 +170,9 @@ class Suite:
         again = self._limit()[rows] > 0
         while len(rows := rows[again]):
             targets, limit = targets[again], self._limit(_BARELY_INSIDE)[rows]
-            x, y, eps = self.x[rows], self.y[rows], limit[:, None] * (1 - 2 * HAIR)
+            x, y, eps = self.x[rows], self.y[rows], limit[:, None] * (1 - 2 * MARGIN)
             search = Search(self.logits, x, y, eps, self.threat, targets)
-            self._climb(steps, search, rows)
+            self._pgd(steps, search, rows)
             # The lead fell this much within the limit, so at that rate it would be gone at `reach`.
             fall = (self.leads[rows, targets] - search.lead).clamp_min(0)
             reach = (limit * self.leads[rows, targets] / fall).nan_to_num(math.inf, math.inf)
@@ -180,7 +183,7 @@ class Suite:
             self.closest[rows[closer]] = search.best[closer]
             if (won := search.lead < 0).any():
                 shrinking = Shrinking(self.logits, x[won], y[won], eps[won], self.threat, targets[won])
-                shrinking.climb(math.ceil(10 * self.effort), search.best[won], 0.6)
+                shrinking.pgd(math.ceil(10 * self.effort), search.best[won], 0.6)
                 self.found.offer(shrinking.best, rows[won])
                 self.closest[rows[won]], self.lead[rows[won]] = self.found.witness[rows[won]], math.inf
             after = self._limit(_BARELY_INSIDE)[rows]
@@ -197,7 +200,7 @@ class Suite:
         tried, first = max(len(rows), 1), self._limit()
         while len(rows):
             before = self._limit()
-            self._run(Search, attack, rows, before * (1 - 2 * HAIR))
+            self._run(Search, attack, rows, before * (1 - 2 * MARGIN))
             rows = rows[self._limit()[rows] < before[rows]]
             self._shrink(rows, 10, self.found.witness, 0.6)
             self.closest[rows], self.lead[rows] = self.found.witness[rows], math.inf
@@ -206,7 +209,7 @@ class Suite:
 
     def _shrink(self, rows: Tensor, steps: int, start: Tensor, pace: float, eps: Tensor | None = None) -> None:
         def attack(search: Search, part: Tensor) -> None:
-            search.climb(math.ceil(steps * self.effort), start[part], pace=pace)
+            search.pgd(math.ceil(steps * self.effort), start[part], pace=pace)
 
         eps = (self._nearest() if eps is None else eps).nan_to_num(posinf=0)
         self._run(Shrinking, attack, rows[(eps[rows] > 0) & start[rows, 0].isfinite()], eps)

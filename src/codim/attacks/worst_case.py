@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from codim.attacks.gradient_free import without_gradients
 from codim.attacks.queries import MOST_POINTS
-from codim.attacks.searches import HAIR
+from codim.attacks.searches import MARGIN
 from codim.attacks.suite import Suite
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
@@ -84,7 +84,7 @@ def worst_case(
 
 @dataclass(frozen=True)
 class Attacks:
-    """With `restarts`, a network gets that many short attacks in place of the long ones."""
+    """The attacks that suit a classifier. With `restarts`, a network gets that many short ones, and no long ones."""
 
     classifier: Classifier
     threat: Threat
@@ -94,7 +94,7 @@ class Attacks:
     restarts: int | None = None
 
     def on(self, x: NDArray, y: Any, others: NDArray | None, known: Sequence[NDArray] = ()) -> WorstCase:
-        """`known` holds earlier errors, each shaped like `x`, with NaN where it has none."""
+        """Attack the points `x`. `known` holds earlier errors, each shaped like `x`, with NaN where it has none."""
         y, x = self.classifier.own_labels(x, y), as_points(x, "x").reshape(x.shape)
         if not len(x):
             return WorstCase(np.empty(0), x, np.empty(0), np.empty(0, bool))
@@ -122,7 +122,7 @@ class Attacks:
             witness[right] = without_gradients(
                 self.classifier, x[right], y[right], threat, others, self.effort, self.rng, starts
             )
-        return WorstCase(*self._settled(x, y, witness), np.where(right, math.inf, 0), right)
+        return WorstCase(*self._add_margin(x, y, witness), np.where(right, math.inf, 0), right)
 
     def _on_network(self, x: NDArray, y: NDArray, others: NDArray, known: list[NDArray]) -> WorstCase:
         network = as_network(self.classifier)
@@ -144,14 +144,14 @@ class Attacks:
             suite.polish(suite.rows[suite.found.distance < suite.found.distance.new_tensor(by_gradients)])
         # The network may round x, and a feature that no attack changed stays the caller's.
         witness = as_array(suite.found.witness).reshape(x.shape)
-        distance, witness = self._settled(x, y, np.where(witness == as_array(points), x, witness))
+        distance, witness = self._add_margin(x, y, np.where(witness == as_array(points), x, witness))
         return WorstCase(distance, witness, np.maximum(by_gradients, distance), stalled)
 
-    def _settled(self, x: NDArray, y: NDArray, witness: NDArray) -> tuple[NDArray, NDArray]:
-        """The distances and witnesses, a hair farther out, since another batch rounds the model's sums otherwise."""
+    def _add_margin(self, x: NDArray, y: NDArray, witness: NDArray) -> tuple[NDArray, NDArray]:
+        """Move the witnesses out by `MARGIN`, since another batch rounds otherwise. Return their distances too."""
         box = self.threat.box(rows := x.reshape(len(x), -1))
         errors = witness.reshape(rows.shape).clip(*box).astype(witness.dtype)
-        farther = (rows + (errors.astype(float) - rows) * (1 + HAIR)).clip(*box).astype(witness.dtype)
+        farther = (rows + (errors.astype(float) - rows) * (1 + MARGIN)).clip(*box).astype(witness.dtype)
         near, far = (np.linalg.norm(ends.astype(float) - rows, self.threat.norm, axis=1) for ends in (errors, farther))
         budgets = np.sort([] if self.budgets is None else self.budgets)
         moved = np.flatnonzero((near > 0) & (budgets.searchsorted(near) == budgets.searchsorted(far)))

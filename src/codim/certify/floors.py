@@ -9,7 +9,7 @@ from codim.neighbors.search import NeighborSearch
 
 
 class FirstFloors:
-    """To reach a target t's cell, x must cross t's bisector with x's nearest training point g.
+    """Floors from bisectors: to reach a target t's cell, x must cross t's bisector with its nearest training point g.
 
     That takes at least (‖x − t‖² − ‖x − g‖²) / (2‖t − g‖_q), where q is the dual norm.
     """
@@ -19,7 +19,7 @@ class FirstFloors:
         self._least, self._most = (search.points.min(axis=0).astype(float), search.points.max(axis=0).astype(float))
 
     def __call__(self, x: NDArray, nearest: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-        """For each row of `x` (n, d) and its `nearest` training point (n, d): the floors (N,), and
+        """Yield, for each row of `x` (n, d) and its `nearest` training point (n, d), the floors (N,), and
         scores (N,) that order the training points roughly by their distance from it.
         """
         unit = self._screen.unit

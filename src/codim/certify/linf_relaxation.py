@@ -101,7 +101,7 @@ class Ball:
         least = np.where(self.unstable & (ranges.least >= 0), -np.inf, np.where(convex, 0, chord))
         return least, np.where(self.unstable & (ranges.most <= 0), np.inf, np.where(convex, a, chord))
 
-    def narrowed(self, ranges: Ranges, units: NDArray, slopes: NDArray, bound: float) -> Ranges:
+    def narrow_ranges(self, ranges: Ranges, units: NDArray, slopes: NDArray, bound: float) -> Ranges:
         """Ranges of `units` that hold for all errors, which lie where the lines' sum is within −`bound` of its least.
 
         From the lowest corner, each coordinate can cross the ball at a cost: a fractional knapsack for each unit.

@@ -19,20 +19,20 @@ class Witness:
         self._rank = np.inf, True
 
     def offer(self, step: NDArray) -> bool:
-        """If x + `step` (d,) is an error, pull it back to the boundary, and keep it if it is the nearest so far."""
+        """Pull x + `step` (d,) back to the boundary if it is an error, and keep it if it is the nearest so far."""
         point, radius = self.point, np.abs(step).max()
         # A coordinate that the box has stopped need not retreat before the others have come down to it.
         stopped = (step <= (point.low - point.x) * (1 - 1e-12)) | (step >= (point.high - point.x) * (1 - 1e-12))
         step = np.where(stopped, np.sign(step) * radius, step)
         near, far = 0.0, 1 + 1e-9
-        if not self._leads(self._moved(far * step)).min() <= 0:
+        if not self._leads(self._point_after(far * step)).min() <= 0:
             return False
         if self._leads(point.x).min() <= 0:
             far = 0.0
         while far - near > 1e-9 * far and far > 1e-30:
             middle = (near + far) / 2
-            near, far = (near, middle) if self._leads(self._moved(middle * step)).min() <= 0 else (middle, far)
-        errors = self._moved(np.append(far + _PUSHES, far)[:, None] * step)
+            near, far = (near, middle) if self._leads(self._point_after(middle * step)).min() <= 0 else (middle, far)
+        errors = self._point_after(np.append(far + _PUSHES, far)[:, None] * step)
         leads, doubts = self._leads(errors), self._doubts(errors)
         ahead = (leads < -doubts).any(1)
         tied = not ahead.any()
@@ -69,7 +69,7 @@ class Witness:
         for rival in np.argsort(nearest, kind="stable")[:2]:
             self.offer(errors[rival])
 
-    def _moved(self, steps: NDArray) -> NDArray:
+    def _point_after(self, steps: NDArray) -> NDArray:
         return np.minimum(np.maximum(self.point.x + steps, self.point.low), self.point.high)
 
     def _leads(self, points: NDArray) -> NDArray:

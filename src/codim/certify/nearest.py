@@ -20,7 +20,7 @@ from codim.progress import Progress
 
 
 def neighbor_radius(nn: NearestNeighbor, x: NDArray, y: Any, threat: Threat) -> Radius:
-    """For `x` (n, ...) with labels `y` (n,). A training point with two labels counts as wrong for both."""
+    """Find the radii of `x` (n, ...) with labels `y` (n,). A training point with two labels is wrong for both."""
     rows = as_points(x, "x", nn.search.width)
     y = as_labels(y, "y", len(rows))
     if unknown := set(y.tolist()) - set(nn.labels.tolist()):

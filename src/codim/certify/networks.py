@@ -163,12 +163,13 @@ class _Points:
         if first:
             # The search takes points together only if their biases are equal.
             worst = 2 ** (np.ceil(2 * np.log2(worst)) / 2)
-        bias = last.bias - worst[:, None] * (self.y[:, None] == np.arange(len(last.weight)))
+        is_true_class = self.y[:, None] == np.arange(len(last.weight))
+        bias = last.bias - worst[:, None] * is_true_class
         weakened = _Points([*first, last._replace(bias=bias)], self.rows, self.y, self.threat)
         return np.minimum(reach, weakened.solve(effort, Progress("rounding", len(lower)))[0])
 
     def _within_horizon(self, lower: NDArray) -> NDArray:
-        """Rounding grows with the features, so it has no bound while they have none. A finite reach stands in."""
+        """Put a finite reach in place of an endless one where the features, and so their rounding, have no bound."""
         if not (endless := np.isinf(lower)).any():
             return lower
         low, high = self.threat.box(self.rows)

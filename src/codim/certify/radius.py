@@ -37,7 +37,7 @@ class Radius:
 
     @classmethod
     def between(cls, lower: NDArray, upper: NDArray, witness: NDArray) -> Radius:
-        """Ends within a relative 1e-6 of each other meet."""
+        """Make a `Radius` from its ends. Ends within a relative 1e-6 of each other meet."""
         cases = {"misclassified": upper == 0, "unreachable": lower == np.inf, "ok": upper <= lower * (1 + 1e-6)}
         return cls(lower, upper, witness, np.select(list(cases.values()), list(cases), "open"))
 

@@ -115,12 +115,12 @@ class _Network:
         return logits[true] - np.where(true, -np.inf, logits).max(1)
 
     def rounding(self, points: NDArray, z: NDArray) -> NDArray:
-        """About the most that rounding changes a lead (n,). It matters only for points all but on the boundary."""
+        """Estimate the most that rounding changes a lead (n,). It matters only for points all but on the boundary."""
         noise = 4e-16 * (np.abs(points) @ self.magnitudes.T + np.abs(self.b1))
         return ((noise * (z > -noise)) @ np.abs(self.w2).T + 4e-16 * np.abs(self.b2)).max(1)
 
     def wong_kolter(self, z: NDArray, label: int, lower: float, upper: float) -> float:
-        """`lower`, or Wong and Kolter's radius where that is larger, as it can be after very few nodes."""
+        """Raise `lower` to Wong and Kolter's radius where that is larger, as it can be after very few nodes."""
         weights, biases = (np.delete(part[label] - part, label, 0) for part in (self.w2, self.b2))
 
         def safe(eps: float) -> bool:

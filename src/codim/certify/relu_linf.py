@@ -141,7 +141,7 @@ class _Node(NamedTuple):
 
 
 class _Search:
-    """Lowest bound first, over all rivals at once. A nearer error shrinks the ball, and closed nodes stay closed."""
+    """Branch and bound over all rivals, lowest bound first. A nearer error shrinks the ball, and reopens no node."""
 
     ball: Ball
 
@@ -194,7 +194,7 @@ class _Search:
                 self.ball, self.programs = Ball(point, radius), {}
         node = _Node(bound, next(self.order), rival, ranges, slopes, ball.radius)
         if bound < 0 and len(units := np.flatnonzero(self._gaps(rival, ranges))):
-            node = node._replace(ranges=ball.narrowed(ranges, units, slopes, bound))
+            node = node._replace(ranges=ball.narrow_ranges(ranges, units, slopes, bound))
             if (raised := node.bound_in(ball)) > bound * (1 - _GAIN) or not self._gaps(rival, node.ranges).any():
                 node = node._replace(bound=raised, radius=np.nan)
         return node

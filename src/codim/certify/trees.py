@@ -39,13 +39,13 @@ def tree_radii(
 
 
 class TreeSolver:
-    """For the points `x` (n, d), which it takes in their own precision."""
+    """Finds the radii of the points `x` (n, d), which it takes in their own precision."""
 
     def __init__(self, model: Estimator, slopes: Slopes, trees: Ensemble, x: NDArray, threat: Threat) -> None:
         self.model, self.trees, self.threat = model, trees, threat
         free = np.ones(x.shape[1], bool) if threat.fixed is None else ~threat.fixed
         self.cells = cells_of(trees, slopes, free, self._numbers, x[0])
-        scores = trees.scores(model.inputs.transformed(model.given(x[:1])))[0]
+        scores = trees.scores(model.inputs.transform(model.input_for(x[:1])))[0]
         self.base = np.zeros(len(scores)) if trees.votes else scores - trees.sums(self._numbers(x[:1]), len(scores))[0]
         self.doubt = trees.doubt(self.base)
         self.size = 1 + _MOST_VALUES // max(len(trees.roots) * len(scores), len(self.cells.constant), x.shape[1])
@@ -54,7 +54,7 @@ class TreeSolver:
                 self._check(points[first : first + self.size])
 
     def _numbers(self, x: NDArray) -> NDArray:
-        return self.model.batched(lambda given: self.trees.numbers(self.model.inputs.transformed(given)), x)
+        return self.model.ask_in_batches(lambda given: self.trees.numbers(self.model.inputs.transform(given)), x)
 
     def _on_edges(self, x: NDArray) -> NDArray:
         """Points at the very ends of cells, where a misread comparison would show."""
@@ -66,8 +66,8 @@ class TreeSolver:
         return points
 
     def _check(self, x: NDArray) -> None:
-        """The trees as read must give the model's own scores, and the highest of them its label."""
-        given = self.model.inputs.transformed(self.model.given(x))
+        """Check that the trees as read give the model's own scores, and the highest of them its label."""
+        given = self.model.inputs.transform(self.model.input_for(x))
         numbers = self.trees.numbers(given)
         scores = self.base + self.trees.sums(numbers, len(self.base))
         chosen = scores[np.arange(len(x)), self.model.indices(self.model.predict(x), len(x))]
@@ -77,9 +77,11 @@ class TreeSolver:
     def radii(self, x: NDArray, y: NDArray, effort: float) -> tuple[NDArray, NDArray, NDArray]:
         """The ends (n,) and witnesses (n, d) of points that the model gives the classes in the places `y` (n,)."""
         lower, witness = self._search(x, y, effort, self.doubt)
-        if (unsure := self._rejected(witness, y)).any():  # Rounding decided a near tie, so look for a clear error.
+        if (
+            unsure := self._false_witnesses(witness, y)
+        ).any():  # Rounding decided a near tie, so look for a clear error.
             witness[unsure] = self._search(x[unsure], y[unsure], effort, -self.doubt)[1]
-            witness[self._rejected(witness, y)] = np.nan
+            witness[self._false_witnesses(witness, y)] = np.nan
         upper = np.nan_to_num(self._lengths(witness.astype(float) - x), nan=np.inf)
         if self.model.has_rounded_rows:
             lower = np.where(upper <= lower * (1 + MATERIAL), upper, lower)
@@ -88,7 +90,7 @@ class TreeSolver:
     def _lengths(self, steps: NDArray) -> NDArray:
         return (np.hypot if self.threat.norm == 2 else np.maximum).reduce(np.abs(steps), axis=1)
 
-    def _rejected(self, witness: NDArray, y: NDArray) -> NDArray[np.bool_]:
+    def _false_witnesses(self, witness: NDArray, y: NDArray) -> NDArray[np.bool_]:
         rows = ~np.isnan(witness[:, 0])
         rows[rows] = self.model.indices(self.model.predict(witness[rows]), rows.sum()) == y[rows]
         return rows

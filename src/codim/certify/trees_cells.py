@@ -37,7 +37,7 @@ class Cells(NamedTuple):
 def cells_of(
     trees: Ensemble, slopes: Slopes, free: NDArray, numbers: Callable[[NDArray], NDArray], x: NDArray
 ) -> Cells:
-    """`numbers` is the model's own way from points like `x` (d,) to what its trees compare. `free` (d,) may change."""
+    """Cut the `free` features (d,) into cells. `numbers` takes points like `x` (d,) to what the trees compare."""
     matrix = slopes.matrix.multiply(free).tocsr()
     matrix.eliminate_zeros()
     splits = np.flatnonzero(trees.column >= 0)
@@ -73,7 +73,7 @@ def _last_to_the_left(
     sources: NDArray,
     gains: NDArray,
 ) -> NDArray:
-    """For each test, the greatest value of its source feature that passes it.
+    """Find the greatest value of each test's source feature that passes the test.
 
     A point often lies exactly on a threshold, where rounding in any step decides its side. So the slope only says
     roughly where to look, and bisection through the model's own steps finds the very float.
@@ -89,20 +89,20 @@ def _last_to_the_left(
     probes = np.tile(x, (rows.max(initial=0) + 1, 1))
 
     def passes(ranks: NDArray) -> NDArray:
-        probes[rows, sources] = _flipped(ranks).view(x.dtype)
+        probes[rows, sources] = _flip_bits(ranks).view(x.dtype)
         return numbers(probes)[rows, columns] <= thresholds
 
-    low, high = (_flipped((guess + side * doubt).astype(x.dtype).view(f"i{x.itemsize}")) for side in (-1, 1))
+    low, high = (_flip_bits((guess + side * doubt).astype(x.dtype).view(f"i{x.itemsize}")) for side in (-1, 1))
     if not (remote | (passes(low) & ~passes(high))).all():
         raise Unreadable("its splits are not where its steps should put them")
     while ((middle := (low >> 1) + (high >> 1) + (low & high & 1)) > low).any():
         passed = passes(middle)
         low, high = np.where(passed, middle, low), np.where(passed, high, middle)
-    edges = _flipped(low).view(x.dtype)
+    edges = _flip_bits(low).view(x.dtype)
     edges = np.where(np.abs(edges) < _TINY, -_TINY * (low < 0), edges)
     return np.where(remote, np.sign(thresholds) * 1e30, edges).astype(x.dtype)
 
 
-def _flipped(bits: NDArray) -> NDArray:
-    """Turns floats' bits into integers that sort as the floats do, and back."""
+def _flip_bits(bits: NDArray) -> NDArray:
+    """Turn floats' bits into integers that sort as the floats do, and back."""
     return np.where(bits < 0, np.iinfo(bits.dtype).min - bits, bits)

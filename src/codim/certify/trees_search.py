@@ -15,7 +15,7 @@ _ATTEMPTS = 3  # at a lower bound, when the radius stays open
 
 
 class CellSearch:
-    """For one point's `contests`, in the box of cells from `low` to `high`. Costs are as in `engines.tree_bound`."""
+    """Searches one point's `contests` in the cells from `low` to `high`. Costs are as in `engines.tree_bound`."""
 
     def __init__(
         self, contests: list[Contest], low: NDArray, high: NDArray, work: float, scratch: NDArray, progress: Progress
@@ -27,7 +27,7 @@ class CellSearch:
         self.ceiling = 2 * np.maximum(costs[low], costs[high]).sum() + 1  # above the cost of any point
 
     def run(self) -> float:
-        """Returns a cost below which there is no error. It is `cheapest` if the search has closed."""
+        """Search, and return a cost below which there is no error. It is `cheapest` if the search has closed."""
         glance, failed, budget = _GLANCE * self.work, 0.0, 1e-300
         while self.cheapest == math.inf and failed < self.ceiling:
             beyond = self._try(budget, glance, hasty=True)

@@ -77,7 +77,7 @@ def intrinsic_dimension(x: Any, *, neighbors: int = _NEIGHBORS, sample: int = 20
 
 
 def _without_near_copies(points: NDArray, rows: NDArray) -> NDArray:
-    """`rows` less those that equal another in every column, up to the last bits of a float32.
+    """Drop the `rows` that equal another in every column, up to the last bits of a float32.
 
     Such rows lie side by side along any direction. A third may come between them, but hardly along each of several.
     """
@@ -103,7 +103,7 @@ def _without_near_copies(points: NDArray, rows: NDArray) -> NDArray:
 
 
 def _copy_share(distances: NDArray) -> float:
-    """Within what share of the last of `distances` (n, k) a row is a copy. It is 0 if chance explains the closest rows.
+    """The share of the last of `distances` (n, k) within which a row is a copy: 0 if chance explains the closest rows.
 
     In m dimensions, the first neighbour lies within a share s for about (k − 1)·sᵐ of the rows. Copies are what exceeds
     that fivefold, or by more if they are few. m comes from the outer neighbours, which copies hardly move.
@@ -144,7 +144,7 @@ def _mle(distances: NDArray) -> float:
 
 
 def _two_nn(distances: NDArray) -> float:
-    """The ratios of the first two distances are Pareto, with the dimension as exponent. The top tenth is left out."""
+    """Fit the dimension as the Pareto exponent of the ratios of the first two distances, less their top tenth."""
     if np.mean(distances[:, 1] <= distances[:, 0] * (1 + 1e-4)) > 0.5:  # as on a grid
         return np.nan
     logs = np.log(np.sort(distances[:, 1] / distances[:, 0])[: int(0.9 * len(distances))])

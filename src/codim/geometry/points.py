@@ -26,7 +26,7 @@ def as_array(values: Any) -> NDArray:
 
 
 def is_table(values: Any) -> bool:
-    """Whether it is a DataFrame, without importing pandas."""
+    """Whether a value is a DataFrame, without importing pandas."""
     return hasattr(values, "iloc") and values.ndim == 2
 
 
@@ -41,12 +41,12 @@ def places_of(names: Collection[Any], columns: Collection[Any]) -> list[int]:
 
 
 def aligned(table: Any, like: Any) -> Any:
-    """`table` with the columns of `like`, if both are DataFrames."""
+    """Give `table` the columns of `like`, if both are DataFrames."""
     return table.iloc[:, places_of(like.columns, table.columns)] if is_table(table) and is_table(like) else table
 
 
 def as_points(x: Any, name: str, width: int | None = None) -> NDArray:
-    """`x` (n, ...) as finite rows (n, d): float32 where that holds every value, else float64."""
+    """Convert `x` (n, ...) to finite rows (n, d): float32 where that holds every value, else float64."""
     x = as_array(x)
     if x.ndim == 0 or x.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, a row per point, not {x.dtype} of shape {x.shape}")
@@ -84,7 +84,7 @@ def kept_columns(points: NDArray, kept: NDArray) -> NDArray:
 
 
 def as_labels(y: Any, name: str, count: int) -> NDArray:
-    """`y` as one label (count,) per point, of whatever type it has. It may be a column, or one-hot rows."""
+    """Convert `y` to one label (count,) per point, of whatever type it has. It may be a column, or one-hot rows."""
     y = as_array(y)
     if y.shape == (count, 1):
         y = y[:, 0]

@@ -74,7 +74,7 @@ def _tangent_lengths(points: NDArray, nearest: NDArray, moves: NDArray, count: i
 
 
 def _large_tangent_lengths(points: NDArray, nearest: NDArray, moves: NDArray, count: int) -> NDArray:
-    """`_tangent_lengths` for large patches, which overlap: each one's inner products are cut from one shared matrix."""
+    """Compute `_tangent_lengths` for large patches, which overlap, by cutting their inner products from one matrix."""
     shared, places = np.unique(nearest, return_inverse=True)
     gram, products = np.zeros((len(shared), len(shared))), np.zeros((len(moves), moves.shape[2], len(shared)))
     for first in range(0, points.shape[1], _GRAM_COLUMNS):  # in short calls, between which Ctrl-C is heard
@@ -97,7 +97,7 @@ def _large_tangent_lengths(points: NDArray, nearest: NDArray, moves: NDArray, co
 
 
 def _main_lengths(gram: NDArray, products: NDArray, count: int, offset: float) -> NDArray | None:
-    """√Σ (u·b)²/λ over the `count` largest eigenpairs (λ, u) of `gram` (k, k), for each b in `products` (k, m).
+    """Compute √Σ (u·b)²/λ over the `count` largest eigenpairs (λ, u) of `gram` (k, k), for b in `products` (k, m).
 
     No eigenvector is formed. For a `cut` between those eigenvalues and the others, the sum is the integral of
     Re bᵀ(gram − z)⁻¹b / πz over z = cut + it, t > 0, which costs little once `gram` is tridiagonal. The result is as

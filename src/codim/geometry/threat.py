@@ -20,7 +20,7 @@ Bounds = Sequence[Any] | Mapping[Any, Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Threat:
-    """`bounds` are two numbers or two arrays (d,), and `fixed` marks the features (d,) that never change."""
+    """What an attacker may do. `bounds` are two numbers or two arrays (d,), and the `fixed` features (d,) stay put."""
 
     norm: float
     bounds: tuple[Any, Any] | None = None
@@ -44,7 +44,7 @@ class Threat:
 
     @property
     def uniform(self) -> bool:
-        """Whether it treats all features alike."""
+        """Whether the threat treats all features alike."""
         return self.fixed is None and (self.bounds is None or np.ndim(self.bounds[0]) == 0)
 
     @cached_property
@@ -73,7 +73,7 @@ def _check_inside(rows: NDArray, sides: tuple[Any, Any]) -> None:
 
 
 def _by_name(given: Any, names: list[Any] | None, otherwise: Any) -> NDArray:
-    """`given` as an array. A dict or a Series is matched to the columns by name."""
+    """Convert `given` to an array. A dict or a Series is matched to the columns by name."""
     if not hasattr(given, "keys") or (names is None and not isinstance(given, dict)):
         return as_array(otherwise if given is None else given)
     if unknown := [name for name in dict(given) if name not in (names or ())]:
@@ -83,7 +83,8 @@ def _by_name(given: Any, names: list[Any] | None, otherwise: Any) -> NDArray:
 
 def _spread(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     """One value for each feature (d,). Images take one value for each channel too."""
-    if len(shape) > 1 and values.shape == shape[:1] != shape[-1:]:
+    is_per_channel = len(shape) > 1 and values.shape == shape[:1]
+    if is_per_channel and values.shape != shape[-1:]:
         values = values.reshape(-1, *[1] * (len(shape) - 1))
     return np.broadcast_to(values, (1, *shape)).ravel()
 

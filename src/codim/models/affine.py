@@ -14,7 +14,7 @@ _FLOAT32_ROUNDING = 2.0**-24  # 16-bit layers keep their sums in float32
 
 
 class Affine(NamedTuple):
-    """x ↦ weight·x + bias, in float64. A bias is (outputs,), or (n, outputs) if each point has its own.
+    """The map x ↦ weight·x + bias, in float64. A bias is (outputs,), or (n, outputs) if each point has its own.
 
     An output's *size* is weight_sizes·|x| + bias_sizes. That is what it would be if none of its terms cancelled, in any
     of the operators that the layer stands for. Rounding each term once changes the output by up to `unit` times its
@@ -38,7 +38,7 @@ class Affine(NamedTuple):
         roundings: int = 3,
         terms: int | None = None,
     ) -> Affine:
-        """A value passes through so many `roundings` to `dtype`, and through sums of so many `terms` in all.
+        """Make a layer whose values pass through so many `roundings` to `dtype`, and sums of so many `terms` in all.
 
         The defaults are those of one dense layer, which rounds its input, its products and its output.
         """
@@ -69,11 +69,11 @@ class Affine(NamedTuple):
         return self._replace(unit=max(self.unit, _FLOAT32_ROUNDING), worst=self.worst + 4 * _FLOAT32_ROUNDING)
 
     def before_softmax(self) -> Affine:
-        """A softmax or a sigmoid rounds its result, which ties logits that are up to two `unit`s apart."""
+        """Allow for the rounding of a softmax or a sigmoid, which ties logits that are up to two `unit`s apart."""
         return self._replace(bias_sizes=self.bias_sizes + 1)
 
     def with_two_logits(self) -> Affine:
-        """One logit z becomes (0, z)."""
+        """Make a layer with one logit z give (0, z)."""
         if len(self.weight) > 1:
             return self
         weight, weight_sizes = (np.concatenate([0 * each, each]) for each in (self.weight, self.weight_sizes))

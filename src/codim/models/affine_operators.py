@@ -110,7 +110,7 @@ def run_in_float64(node: fx.Node, values: Mapping[fx.Node, Any], absolute: bool 
 
 
 def terms_of(node: fx.Node) -> int:
-    """At least the number of terms in each sum of an affine `node`."""
+    """An upper bound on the number of terms in each sum of an affine `node`."""
     if name_of(node) in ("conv1d", "conv2d"):
         return int(node.all_input_nodes[1].meta["val"].shape[1:].numel())
     if name_of(node) in ("addmm", "sum", "mean", *_LAYERS) and "batch_norm" not in name_of(node):

@@ -18,7 +18,7 @@ from codim.models.tables import Table
 
 
 def as_classifier(model: Any, x: Any = None) -> Classifier:
-    """If `x` is a DataFrame, the classifier takes arrays with its columns, and matches them to the model's by name."""
+    """Wrap `model`. If `x` is a DataFrame, the classifier takes arrays with its columns, and matches them by name."""
     if isinstance(model, Classifier):
         return model
     if not callable(getattr(model, "predict", model)):
@@ -32,7 +32,7 @@ def as_classifier(model: Any, x: Any = None) -> Classifier:
 
 
 def refuse_own_predict(model: nn.Module) -> None:
-    """A module's `predict` may move a threshold or rename the classes, which its `forward` would not show."""
+    """Refuse a module with its own `predict`, which may move a threshold or rename the classes unseen by `forward`."""
     if callable(own := getattr(model, "predict", None)) and not isinstance(own, nn.Module):
         raise UserError(
             f"the {type(model).__name__} has both `forward` and its own `predict`, which may give other labels. If its "
@@ -73,14 +73,14 @@ class Problem:
         return self.rows(self.given)
 
     def rows(self, points: Any) -> Any:
-        """Any points like the caller's x, or None, as the array that the classifier takes."""
+        """Convert any points like the caller's x, or None, to the array that the classifier takes."""
         if points is None:
             return None
         points = aligned(points, self.given)
         return self.table.rows(points) if self.table and is_table(points) else as_array(points)
 
     def like_given(self, points: NDArray) -> Any:
-        """`points` as a DataFrame with the index and columns of the caller's x, if that is one."""
+        """Convert `points` to a DataFrame with the index and columns of the caller's x, if that is one."""
         if not is_table(self.given):
             return points
         return (self.table or Table(list(self.given.columns))).frame(points).set_axis(self.given.index)

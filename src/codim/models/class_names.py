@@ -72,7 +72,7 @@ def labels_like(seen: Sequence[Any], classes: Sequence[str]) -> tuple[list[Any],
 
 
 def _by_name(own: Sequence[Any], classes: Sequence[str]) -> dict[str, int]:
-    """The strictest reading that finds a class decides. ImageNet's names are lists of synonyms."""
+    """Match classes by the strictest reading of a name that finds them. ImageNet's names are lists of synonyms."""
     readings: list[Callable[[Any], set[Any]]] = [
         lambda name: {str(name)},
         lambda name: {_plain(name)},

@@ -17,7 +17,7 @@ from codim.geometry.threat import Threat
 from codim.models.affine import Affine
 from codim.models.logits import Logits, as_tensor, batch_size, largest_of
 from codim.models.outputs import Part, Returning, as_rows, at_least_float32
-from codim.models.reader import Reader
+from codim.models.reader import TorchProbe
 from codim.models.state import Wrapper, evaluation_mode
 from codim.models.structure import Structure, is_altered, structure_of
 from codim.runtime import is_true_float32, true_float32
@@ -107,7 +107,7 @@ class Classifier:
         return labels
 
     def steady_labels(self, x: Any) -> NDArray:
-        """As `predict`, but a model that answers at random is refused."""
+        """Predict labels, but refuse a model that answers at random."""
         if ((labels := self.predict(x)) != self.predict(x)).any():
             raise UserError("the model's label for a row changes from call to call, so it has no one label to attack.")
         return labels
@@ -128,7 +128,7 @@ class Network(Classifier):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
-        self._readers: dict[tuple[int, ...], Callable[[Tensor], Tensor]] = {}
+        self._probes: dict[tuple[int, ...], Callable[[Tensor], Tensor]] = {}
         self._evaluating = False
 
     def structure(self, x: Any, *, with_weights: bool = False) -> Structure:
@@ -146,8 +146,8 @@ class Network(Classifier):
         from codim.models.tracing import traced_layers  # torch.export takes seconds to import
 
         with self.evaluating():
-            model, probe = self.model, self.reader(points := self.points(x[:8]))
-            if isinstance(probe, Reader):
+            model, probe = self.model, self.probe_for(points := self.points(x[:8]))
+            if isinstance(probe, TorchProbe):
                 if probe.kind != "logits" and not probe.squashes:  # a trace would take its output for a logit
                     return None
                 model, points = Part(model, probe.place or ()), points.to(probe.dtype)
@@ -158,11 +158,11 @@ class Network(Classifier):
     def hides_gradient(self, x: Tensor, scores: Tensor) -> bool:
         """Whether the model's probabilities round to 0 or 1 in some of the `scores` of points like `x`."""
         with self.evaluating():
-            probe = self.reader(x)
-        return isinstance(probe, Reader) and probe.hides_gradient(scores)
+            probe = self.probe_for(x)
+        return isinstance(probe, TorchProbe) and probe.hides_gradient(scores)
 
     def weight(self, x: Tensor) -> Tensor | None:
-        """One of its weights, which shows its precision and device."""
+        """One of the model's weights, which shows its precision and device."""
         if dense := self.structure(x).dense:
             return dense[0].linear.weight
         tensors = chain(self.model.parameters(), self.model.buffers())
@@ -176,7 +176,7 @@ class Network(Classifier):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Evaluation mode, true float32 and autograd, whatever the caller's context. All is put back afterwards."""
+        """Turn on evaluation mode, true float32 and autograd, whatever the caller's context, and put all back after."""
         if self._evaluating:
             yield
             return
@@ -196,19 +196,19 @@ class Network(Classifier):
 
     def differentiable(self, *, checked: bool = True) -> Logits:
         """The logits of one batch, for use while `evaluating`. They may have no gradient, even if the points ask."""
-        return Logits(lambda x: self.reader(x)(x), checked=checked)
+        return Logits(lambda x: self.probe_for(x)(x), checked=checked)
 
-    def reader(self, x: Tensor) -> Callable[[Tensor], Tensor]:
-        """How to call the model on points like `x`, for use while `evaluating`. It is tried once."""
-        if (shape := tuple(x.shape[1:])) not in self._readers:
-            self._readers[shape] = self.new_reader(x)
-        return self._readers[shape]
+    def probe_for(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """The function that calls the model on points like `x`, for use while `evaluating`. It is tried once."""
+        if (shape := tuple(x.shape[1:])) not in self._probes:
+            self._probes[shape] = self.new_probe(x)
+        return self._probes[shape]
 
-    def new_reader(self, x: Tensor, *, training: bool = False, repeatable: bool = True) -> Callable[[Tensor], Tensor]:
-        """A `Reader`, or for a plain network, which needs no trial, a function that does the same."""
+    def new_probe(self, x: Tensor, *, training: bool = False, repeatable: bool = True) -> Callable[[Tensor], Tensor]:
+        """Make a `TorchProbe`, or for a plain network, which needs no trial, a function that does the same."""
         model, structure, weight = self.model, self.structure(x), self.weight(x)
         if not structure.plain or weight is None or weight.dtype.itemsize < 4 or weight.is_inference():
-            return Reader(model, x, training=training, repeatable=repeatable, logits=structure.plain)
+            return TorchProbe(model, x, training=training, repeatable=repeatable, logits=structure.plain)
         dtype, copied = weight.dtype, bool(structure.front) or not structure.dense  # a layer may work in place
 
         def read(points: Tensor) -> Tensor:
@@ -225,7 +225,7 @@ class Network(Classifier):
         ready = self.structure(points).modeless and points.is_cpu and is_true_float32(cuda=False)
         ready = ready and not torch.is_autocast_enabled("cpu")
         with nullcontext() if ready else self.evaluating(), torch.no_grad():
-            logits, size = Logits(self.reader(points)), batch_size(points)
+            logits, size = Logits(self.probe_for(points)), batch_size(points)
             return (logits(points) if len(points) <= size else torch.cat([*map(logits, points.split(size))])).cpu()
 
     def predict(self, x: Any) -> NDArray:
@@ -259,7 +259,7 @@ class _ByName(Wrapper):
 
 
 def as_network(model: Any, x: Any = None) -> Network:
-    """If `x` is a DataFrame and the model has `feature_names_in_`, the network takes rows with the columns of `x`."""
+    """Wrap a torch module. One with `feature_names_in_` then takes rows with the columns of a DataFrame `x`."""
     if not isinstance(model, nn.Module | Network):
         own = model.model if isinstance(model, Classifier) else model
         raise TypeError(f"this needs the gradients of a torch module, and a {type(own).__name__} has none")

@@ -35,7 +35,7 @@ def read_pickle(path: Path) -> Any:
 
 
 def read_skops(path: Path) -> Any:
-    """Besides what skops trusts, only the three libraries' own classes are built."""
+    """Read a skops file, building only what skops trusts and the three libraries' own classes."""
     import skops.io
 
     unknown = skops.io.get_untrusted_types(file=path)
@@ -78,14 +78,14 @@ def read_lightgbm(path: Path) -> Any:
     return lightgbm.Booster(model_str=text)
 
 
-READERS = {".skops": read_skops, ".json": read_xgboost, ".ubj": read_xgboost, ".txt": read_lightgbm}
-READERS |= dict.fromkeys(PICKLE_SUFFIXES, read_pickle)
+LOADERS = {".skops": read_skops, ".json": read_xgboost, ".ubj": read_xgboost, ".txt": read_lightgbm}
+LOADERS |= dict.fromkeys(PICKLE_SUFFIXES, read_pickle)
 
 
 def read_estimator(path: Path) -> Any:
-    """The classifier in a file whose name ends as one of the `READERS` does."""
+    """The classifier in a file whose name ends as one of the `LOADERS` does."""
     with explained_failure(f"loading {path} raised", _OTHER_VERSION):
-        return checked_model(READERS["." + path.name.lower().rpartition(".")[2]](path), path)
+        return checked_model(LOADERS["." + path.name.lower().rpartition(".")[2]](path), path)
 
 
 def checked_model(loaded: Any, source: Path | str) -> Any:

@@ -32,7 +32,7 @@ _STEP_ROUNDINGS = 16  # more than a value meets in a few scalers
 
 
 class Estimator(Classifier):
-    """With `columns`, it takes codim's features, and gives the model the user's own columns and units."""
+    """A model outside torch. With `columns`, it takes codim's features, and passes on the user's columns and units."""
 
     def __init__(self, model: Any, columns: Columns | None = None) -> None:
         super().__init__(model)
@@ -47,7 +47,7 @@ class Estimator(Classifier):
         self._sample: Any = ()
         self._parts: dict[int, EstimatorParts] = {}
 
-    def given(self, x: Any) -> Any:
+    def input_for(self, x: Any) -> Any:
         """What the model gets for `x` (n, ...). A table is in the user's own units already."""
         if is_table(x):
             return self.inputs.of_frame(x)
@@ -60,7 +60,7 @@ class Estimator(Classifier):
     def predict(self, x: Any) -> NDArray:
         if not len(x):
             return np.empty(0, np.int64 if self.classes is None else self.classes.dtype)
-        outputs = self.batched(self._outputs, x)
+        outputs = self.ask_in_batches(self._outputs, x)
         is_single = outputs.shape in ((len(x),), (len(x), 1))
         if outputs.dtype.kind == "f" and np.isnan(outputs).any():
             raise ValueError("the model returned NaN scores. Give `bounds` within which it works.")
@@ -97,7 +97,9 @@ class Estimator(Classifier):
             movable = torch.tensor([name not in self.columns.categories for name in self.columns.names or ()])
 
         def ask(points: Tensor) -> Tensor:
-            return torch.from_numpy(self._outputs(self.given(points.numpy())).astype(float).reshape(len(points), -1))
+            return torch.from_numpy(
+                self._outputs(self.input_for(points.numpy())).astype(float).reshape(len(points), -1)
+            )
 
         points = torch.tensor(as_points(rows, "x").reshape(rows.shape))
         return score_kind(ask(points), lambda: far_scores(ask, points, movable))
@@ -111,7 +113,7 @@ class Estimator(Classifier):
         self.remember(x)
         if self._scorer is None:
             return super().scores(x)
-        return torch.from_numpy(self.batched(self._scorer, x))
+        return torch.from_numpy(self.ask_in_batches(self._scorer, x))
 
     def own_labels(self, x: NDArray, y: Any, *, probe: bool = True) -> NDArray:
         labels = super().own_labels(x, y)
@@ -142,7 +144,7 @@ class Estimator(Classifier):
         combinations, groups = np.unique(x[:, held], axis=0, return_inverse=True)
         origins = np.zeros((len(combinations), len(held)))
         origins[:, held] = combinations
-        offsets = self.batched(self._last_inputs, origins) - (slopes @ origins.T).T
+        offsets = self.ask_in_batches(self._last_inputs, origins) - (slopes @ origins.T).T
         # The offsets come from the model's own arithmetic, so they bring its rounding along once more.
         spans = 2 * np.abs(offsets)
         if is_single and self.columns is not None:  # a scaler may cancel the offset that the model's own units have
@@ -156,23 +158,23 @@ class Estimator(Classifier):
         def own_outputs(given: Any) -> NDArray:
             if rest:
                 return self._last_inputs(given) @ weight.T + bias
-            return np.reshape(parts.last.decision_function(self.inputs.transformed(given)), (-1, len(weight)))
+            return np.reshape(parts.last.decision_function(self.inputs.transform(given)), (-1, len(weight)))
 
         # As a second check, the layer must give what the model's own steps give, at the points and around them.
         scattered = x + ~held * (1 + np.abs(x)) * np.random.default_rng(0).normal(size=x.shape)
         for points in (x, scattered.astype(x.dtype)):
             allowed = max(1e-4, first.worst) * first.sizes(np.abs(points))
-            if not (np.abs(first(points) - self.batched(own_outputs, points)) <= allowed).all():
+            if not (np.abs(first(points) - self.ask_in_batches(own_outputs, points)) <= allowed).all():
                 raise Unreadable("its weights, as codim reads them, do not give its scores")
         return [first, *(Affine.of(*layer, dtype).before_softmax() for layer in rest)]
 
     def _last_inputs(self, given: Any) -> NDArray:
-        return as_floats(self.inputs.transformed(given))
+        return as_floats(self.inputs.transform(given))
 
     def _rounds_to_float32(self, x: NDArray) -> bool:
         """Whether any value of the points `x` (n, ...) is held in float32 on its way to the last step."""
-        given = self.given(x[:1])
-        stages: list[Any] = [given, self.inputs.transformed(given)]
+        given = self.input_for(x[:1])
+        stages: list[Any] = [given, self.inputs.transform(given)]
         return any(np.float32 in (list(each.dtypes) if is_table(each) else [each.dtype]) for each in stages)
 
     def categories(self, x: Any) -> NDArray[np.bool_]:
@@ -195,12 +197,12 @@ class Estimator(Classifier):
             rows = np.linspace(0, len(x) - 1, min(len(x), _SAMPLE)).astype(int)
             self._sample = x.iloc[rows] if is_table(x) else as_array(x)[rows]
 
-    def batched(self, ask: Callable[[Any], NDArray], x: Any) -> NDArray:
+    def ask_in_batches(self, ask: Callable[[Any], NDArray], x: Any) -> NDArray:
         """The answers of `ask`, which takes what the model takes, for `x` (n, ...)."""
         x = x if is_table(x) else as_array(x)
         self.remember(x)
         rows, size = x.iloc if is_table(x) else x, 1 + _MOST_VALUES // max(1, int(np.prod(x.shape[1:])))
-        return np.concatenate([ask(self.given(rows[first : first + size])) for first in range(0, len(x), size)])
+        return np.concatenate([ask(self.input_for(rows[first : first + size])) for first in range(0, len(x), size)])
 
     def _outputs(self, given: Any) -> NDArray:
         if self.is_booster:
@@ -209,7 +211,7 @@ class Estimator(Classifier):
 
     def _margins(self, given: Any) -> NDArray:
         self._check_objective()
-        return margins_of(self.inputs.last, self.inputs.transformed(given))
+        return margins_of(self.inputs.last, self.inputs.transform(given))
 
     def _check_objective(self) -> None:
         if self.is_booster and not self._objective.startswith(("binary", "multi", "reg:logistic", "cross_entropy")):
@@ -235,7 +237,7 @@ class Estimator(Classifier):
         if hasattr(model, "predict_proba"):
             scorers.append(lambda given: logits_of(model.predict_proba(given), "probabilities"))
         if not scorers and len(self._sample):
-            outputs = self.batched(self._outputs, self._sample)
+            outputs = self.ask_in_batches(self._outputs, self._sample)
             if outputs.size > len(self._sample) or self._are_probabilities(outputs):
                 scorers.append(lambda given: logits_of(self._outputs(given), self._kind.kind))
         return scorers
@@ -248,7 +250,7 @@ class Estimator(Classifier):
         labels = self.predict(points)
         for scorer in scorers:
             try:
-                scores = self.batched(scorer, points)
+                scores = self.ask_in_batches(scorer, points)
             except TypeError, AttributeError, NotImplementedError:  # a wrapper's method need not be usable
                 continue
             classes = np.arange(scores.shape[1]) if self.classes is None else self.classes
@@ -258,7 +260,7 @@ class Estimator(Classifier):
         return None
 
     def near_boundary(self, x: NDArray) -> NDArray:
-        """`x`, and points on both sides of the boundary between its rows. Thresholds and votes show only there."""
+        """Add to `x` points on both sides of the boundary between its rows. Thresholds and votes show only there."""
         labels, x = self.predict(x), x.astype(np.result_type(x, np.float32))
         partners = (labels[:, None] != labels).argmax(1)
         if not (crossing := labels != labels[partners]).any():

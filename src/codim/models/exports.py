@@ -59,7 +59,7 @@ def _for_processor(archive: zipfile.ZipFile) -> BytesIO | None:
 
 
 def _is_training(node: fx.Node, graph: nn.Module) -> bool:
-    """Whether it draws random numbers or uses the batch's statistics, as it would not in evaluation mode."""
+    """Whether `node` draws random numbers or uses the batch's statistics, as it would not in evaluation mode."""
     if node.op != "call_function" or not any(word in str(node.target) for word in _WITH_A_MODE):
         return False
     named = node.normalized_arguments(graph, normalize_to_only_use_kwargs=True)

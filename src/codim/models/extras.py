@@ -14,7 +14,7 @@ _EXTRAS = {
 
 @contextmanager
 def explained_failure(what: str, advice: str = "") -> Iterator[None]:
-    """Any error becomes a `UserError` that begins with `what`: damaged files and users' code raise anything."""
+    """Turn any error into a `UserError` that begins with `what`: damaged files and users' code raise anything."""
     try:
         yield
     except UserError:
@@ -30,5 +30,5 @@ def explained_failure(what: str, advice: str = "") -> Iterator[None]:
 
 
 def summary_of(error: Exception) -> str:
-    """Its message on one line, without the native stack that some libraries add."""
+    """The error's message on one line, without the native stack that some libraries add."""
     return " ".join(str(error).partition("Stack trace:")[0].split())[:400]

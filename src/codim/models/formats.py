@@ -7,5 +7,5 @@ MODEL_SUFFIXES = (".pt2", ".onnx", ".skops", *PICKLE_SUFFIXES, ".json", ".ubj", 
 
 
 def is_model_file(model: Path | str) -> bool:
-    """Whether it names such a file, and not a function."""
+    """Whether `model` names a file that holds a whole model, and not a function."""
     return str(model).lower().endswith(MODEL_SUFFIXES)

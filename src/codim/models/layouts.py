@@ -50,7 +50,7 @@ def named_order(wanted: Iterable[str], columns: Columns, width: int) -> Layout:
 
 
 def layouts_of(shape: tuple[int, ...]) -> list[Layout]:
-    """For points of this `shape`, the plainest first."""
+    """List the layouts for points of this `shape`, the plainest first."""
     core, flat = tuple(size for size in shape if size > 1), (math.prod(shape),)
     shapes = [shape, core, (1, *core), (*core, 1)] if len(core) > 1 or len(shape) > 1 else [shape]
     layouts = [Layout(each) for each in dict.fromkeys(shapes) if each]

@@ -24,7 +24,7 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
 
 
 def batch_size(x: Tensor) -> int:
-    """Rows to pass at once: few enough for a processor's cache, or enough to fill a GPU."""
+    """The number of rows to pass at once: few enough for a processor's cache, or enough to fill a GPU."""
     values = 2**16 if x.is_cpu and x.ndim > 2 else 2**21  # an image's activations far outgrow it
     width = max(1, x.shape[1:].numel())
     fewest = min(32, max(2, 2**20 // width)) if x.is_cpu else 32
@@ -44,7 +44,7 @@ def lead_of(logits: Tensor, y: Tensor) -> Tensor:
 
 
 def two_columns(logits: Tensor) -> Tensor:
-    """One logit z, as (n,) or (n, 1), becomes (0, z)."""
+    """Turn one logit z, as (n,) or (n, 1), into (0, z)."""
     logits = logits[:, None] if logits.ndim == 1 else logits
     return logits if logits.shape[1] > 1 else torch.cat([0 * logits, logits], 1)  # a trace can read this 0
 
@@ -77,6 +77,6 @@ def largest_of(x: Tensor) -> float:
 
 
 def _all_finite(values: Tensor) -> bool:
-    """A sum is much quicker than `isfinite`, but may overflow."""
+    """Whether all values are finite. A sum is much quicker than `isfinite`, but may overflow."""
     values = values.detach()
     return math.isfinite(values.sum()) or bool(values.isfinite().all())

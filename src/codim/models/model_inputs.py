@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.errors import UserError
+from codim.models.logits import as_tensor, two_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,12 +20,12 @@ _OF_MEMBERS = {f"{kind}Classifier" for kind in ("Bagging", "AdaBoost", "Voting",
 
 
 def is_a(model: Any, module: str, *names: str) -> bool:
-    """Whether it is of one of a library's classes. A library that was never imported made no model."""
+    """Whether an object is of one of a library's classes. A library that was never imported made no model."""
     return module in sys.modules and isinstance(model, tuple(getattr(sys.modules[module], name) for name in names))
 
 
 def kind_of(step: Any) -> str:
-    """Its class's name if it runs only a known library's code, and otherwise "". A subclass may do anything."""
+    """The model's class name if it runs only a known library's code, and otherwise "". A subclass may do anything."""
     known = type(step).__module__.partition(".")[0] in ("sklearn", "imblearn", "xgboost", "lightgbm")
     return type(step).__name__ if known and not _METHODS & set(vars(step)) else ""
 
@@ -68,19 +69,18 @@ def margins_of(model: Any, given: Any) -> NDArray:
     """A booster's sums of leaves (n, classes), which keep their precision where its probabilities round to 0 or 1."""
     if is_a(model, "xgboost", "Booster"):
         matrix = sys.modules["xgboost"].DMatrix(given, enable_categorical=True)
-        return two_columns(model.predict(matrix, output_margin=True))
+        return score_columns(model.predict(matrix, output_margin=True))
     option = "output_margin" if is_a(model, "xgboost", "XGBModel") else "raw_score"
-    return two_columns(model.predict(given, **{option: True}))
+    return score_columns(model.predict(given, **{option: True}))
 
 
-def two_columns(scores: Any) -> NDArray:
-    """One score z becomes (0, z)."""
-    scores = np.asarray(scores, float).reshape(len(scores), -1)
-    return scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
+def score_columns(scores: Any) -> NDArray:
+    """Convert an estimator's scores to an array (n, classes) of float64."""
+    return two_columns(as_tensor(np.asarray(scores, float).reshape(len(scores), -1))).numpy()
 
 
 def names_of(step: Any) -> list[str] | None:
-    """The columns that it was fitted on, if they had names."""
+    """The columns that a model was fitted on, if they had names."""
     if is_a(booster := booster_of(step), "lightgbm", "Booster"):
         names, made_up = booster.feature_name(), "Column_{}"
     elif booster is not None:
@@ -129,7 +129,7 @@ class Inputs:
         self.booster = booster_of(self.last)
         self._took_a_frame: bool | None = None
 
-    def transformed(self, given: Any) -> Any:
+    def transform(self, given: Any) -> Any:
         """What the last step gets, when the model gets `given`."""
         for step in self.front:
             given = step.transform(given)
@@ -171,14 +171,14 @@ class Inputs:
         return given.to_numpy(float if all(kind.kind in "biuf" for kind in given.dtypes) else object, copy=True)
 
     def _takes_frames(self, given: pd.DataFrame) -> bool:
-        """A user's own code may look up columns by name. It gets an array if it was fitted on one, or needs one."""
+        """Whether to pass a table, as a user's own code may need. A model fitted on arrays gets an array."""
         if self.booster is not None or kind_of(self.first) or hasattr(self.first, "n_features_in_"):
             return is_a(self.first, "catboost", "CatBoost")
         if not hasattr(self.first, "fit"):
             return True
         if self._took_a_frame is None:
             try:
-                self.last.predict(self.transformed(given[:2].copy()))
+                self.last.predict(self.transform(given[:2].copy()))
                 self._took_a_frame = True
             except Exception:  # the user's code may raise anything
                 self._took_a_frame = False
@@ -197,7 +197,7 @@ class Inputs:
             )
 
     def _with_categories(self, given: pd.DataFrame) -> pd.DataFrame:
-        """The boosters take text only as pandas' categories, and so too the numbers that they were given that way."""
+        """Convert to pandas' categories a booster's text, and the numbers that it was fitted on as categories."""
         if self.front:
             return given
         if is_a(self.last, "catboost", "CatBoost"):  # it refuses a code that is a float
@@ -211,7 +211,7 @@ class Inputs:
             wanted += self.categorical()
         for place, (name, column) in enumerate(given.items()):
             if column.dtype != "category" and place in wanted:
-                if place in self._unnamed:
+                if place in self._unnamed_categories:
                     raise UserError(
                         f"the XGBoost model knows the categories of {name!r} only by their order, as it does before "
                         "version 3.1 and for names that are not ASCII. Give it the pandas categories that it was "
@@ -238,7 +238,7 @@ class Inputs:
         return [place for place, name in enumerate(stored["feature_names"]) if known.get(name, {}).get("values")]
 
     @cached_property
-    def _unnamed(self) -> set[int]:
+    def _unnamed_categories(self) -> set[int]:
         if not is_a(self.booster, "xgboost", "Booster"):
             return set()
         return set(self.categorical()) - set(category_names(json.loads(self.booster.save_raw("json"))["learner"]))

@@ -24,7 +24,7 @@ _LARGEST_BYTES = 2**31 - 2**20  # protobuf's limit
 
 
 class OnnxModel:
-    """It takes an array, or a table if the graph has an input for each column, of any number of rows.
+    """An ONNX graph that takes any number of rows: an array, or a table if it has an input for each column.
 
     `inputs` has each input's type and shape, with None for a free size. `labels` and `scores` name its outputs.
     With `labels_follow_scores`, its operators show that a label is the place of the highest score in `classes_`.
@@ -187,7 +187,7 @@ def _source_of(graph: Any, name: str, through: tuple[str, ...]) -> Any:
 
 
 def _holds_labels(graph: Any, output: Any) -> bool:
-    """Whether it has one value for each row, which is no score. A label may be stored as a float."""
+    """Whether an output has one value for each row, which is no score. A label may be stored as a float."""
     source = _source_of(graph, output.name, (*_RESHAPING, "Cast"))
     is_decided = source is not None and source.op_type in _DECIDING
     is_single = set(output.shape[1:]) <= {1}
@@ -195,8 +195,9 @@ def _holds_labels(graph: Any, output: Any) -> bool:
 
 
 def _expose_ranked(graph: Any) -> dict[str, tuple[str, NDArray | None]]:
-    """For each output that is only the place of a row's highest score, or that place's name: those scores, and the
-    names. The scores become outputs too.
+    """Find the outputs that are only the place of a row's highest score, or that place's name.
+
+    Return the scores and the names of each. The scores become outputs too.
     """
     import onnx
 
@@ -235,10 +236,11 @@ def _ancestors(graph: Any, output: str) -> set[str]:
 
 
 def _depends_on_input(graph: Any, output: str) -> bool:
-    """A constant output, such as a list of the classes, does not. A branch may use any value, without listing it."""
+    """Whether `output` may vary, as a list of the classes does not. A branch may use any value, without listing it."""
     ancestors, constants = _ancestors(graph, output), {each.name for each in graph.initializer}
     branches = {name for node in graph.node if node.op_type in ("If", "Loop", "Scan") for name in node.output}
-    return bool(ancestors & ({each.name for each in graph.input} - constants | branches))
+    inputs = {each.name for each in graph.input} - constants
+    return bool(ancestors & (inputs | branches))
 
 
 def _weights_behind(graph: Any, output: str) -> set[str]:
@@ -247,7 +249,7 @@ def _weights_behind(graph: Any, output: str) -> set[str]:
 
 
 def _identifier(name: str) -> str:
-    """Converters replace the signs in a column's name."""
+    """Replace the signs in a column's name, as converters do."""
     return re.sub(r"\W", "_", name).lstrip("_")
 
 

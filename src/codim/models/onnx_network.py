@@ -23,7 +23,7 @@ _CHECKED_ROWS, _CHECKED_VALUES = 64, 2**18
 
 
 class NotConvertedError(Exception):
-    """It says why."""
+    """An ONNX graph could not be converted to torch. The message says why."""
 
 
 class OnnxNetwork(nn.Module):
@@ -44,7 +44,7 @@ class OnnxNetwork(nn.Module):
 
 
 class _FixedBatch(nn.Module):
-    """`graph` takes exactly `rows` rows. The last batch is filled with repeats."""
+    """Gives any batch to a `graph` that takes exactly `rows` rows, by filling the last part with repeats."""
 
     def __init__(self, graph: nn.Module, rows: int) -> None:
         super().__init__()
@@ -73,14 +73,14 @@ def from_onnx(path: Path | str, x: Any = None) -> OnnxNetwork | OnnxModel:
         model = OnnxModel(path)
         classes = getattr(model, "classes_", np.empty(0)).tolist()
         try:
-            return converted(model, x) if classes == list(range(len(classes))) else model
+            return convert_to_torch(model, x) if classes == list(range(len(classes))) else model
         except NotConvertedError as reason:
             logger.info("%s runs in ONNX Runtime, without gradients: %s", path, reason)
             return model
 
 
-def converted(model: OnnxModel, x: Any = None) -> OnnxNetwork:
-    """It gives the model's scores on `x` (n, ...), and the highest is the place of its label in `classes_`."""
+def convert_to_torch(model: OnnxModel, x: Any = None) -> OnnxNetwork:
+    """Convert `model` to a network with its scores on `x` (n, ...), the highest at its label's place in `classes_`."""
     import onnx
     import onnx2fx
 
@@ -113,7 +113,7 @@ def converted(model: OnnxModel, x: Any = None) -> OnnxNetwork:
 
 
 def _free_batch(graph: Any, rows: int | None) -> bool:
-    """Exporters write a flattening as a Reshape to fixed sizes. As Flatten, it takes any batch, and solvers read it."""
+    """Replace an exporter's Reshape to fixed sizes with Flatten, which takes any batch and which solvers read."""
     import onnx
 
     constants = {each.name: each for each in graph.initializer}

@@ -88,7 +88,8 @@ class Origins(TorchFunctionMode):
         sources = frozenset[int]().union(*(self.of(tensor) for _, tensor in _tensors((args, kwargs or {}), ())))
         for _, tensor in _tensors([args[0] if getattr(func, "__name__", "") == "__setitem__" else result], ()):
             self._known[tensor] = sources
-        if getattr(func, "__name__", "") == "argmax" and (*args[1:2], (kwargs or {}).get("dim"))[0] in (1, -1):
+        axis = args[1] if len(args) > 1 else (kwargs or {}).get("dim")
+        if getattr(func, "__name__", "") == "argmax" and axis in (1, -1):
             self.ranked[result] = args[0]
         return result
 
@@ -252,7 +253,7 @@ class SoftmaxSpy(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def input_logits(self, logits: Tensor, precision: float) -> Tensor | None:
-        """Those logits, if they give the same probabilities as `logits` (n, classes)."""
+        """The logits seen, if they give the same probabilities as `logits` (n, classes)."""
         if self.last is None or not _fits(self.last, len(logits)):
             return None
         inner = two_columns(self.last.reshape(len(logits), -1).to(logits))
@@ -260,7 +261,7 @@ class SoftmaxSpy(TorchFunctionMode):
         return inner if same else None
 
     def restore_precision(self, logits: Tensor, precision: float) -> Tensor:
-        """`logits`, with the digits and the gradient that a confident model's probabilities lose."""
+        """Give `logits` back the digits and the gradient that a confident model's probabilities lose."""
         if (inner := self.input_logits(logits, precision)) is None:
             return logits
         own, exact = (each.detach() - each.detach().amax(1, keepdim=True) for each in (logits, inner))

@@ -20,7 +20,7 @@ class Unreadable(Exception):
 
 
 class Slopes(NamedTuple):
-    """The outputs change by `matrix` (outputs, inputs) times the inputs' change, while the `held` inputs stay put."""
+    """The `matrix` (outputs, inputs) from the inputs' change to the outputs', while the `held` inputs stay put."""
 
     matrix: Any
     held: NDArray[np.bool_]
@@ -30,21 +30,21 @@ class Slopes(NamedTuple):
         return abs(self.matrix).T @ outputs.astype(float) > 0
 
     def through(self, steps: list[Any]) -> Slopes:
-        """These slopes, followed by fitted transformers."""
+        """Follow these slopes with fitted transformers."""
         for step in steps:
             after = _slopes_of(step, self.matrix.shape[0])
             self = Slopes(sparse.csr_array(after.matrix @ self.matrix), self.held | self.sources(after.held))
         return self
 
 
-def encoded(slopes: Slopes, steps: list[Any], last: Sequence[int] = ()) -> NDArray[np.bool_]:
+def categorical_inputs(slopes: Slopes, steps: list[Any], last: Sequence[int] = ()) -> NDArray[np.bool_]:
     """The inputs of `slopes` that the `steps` after it encode as categories, or that end in the columns `last`."""
     found = np.zeros_like(slopes.held)
     for step in steps:
         width = slopes.matrix.shape[0]
         found |= slopes.sources(np.full(width, kind_of(step) in _ENCODERS))
         for _, part, places in parts_of(step) if kind_of(step) == "ColumnTransformer" else ():
-            found |= encoded(Slopes(slopes.matrix[places], slopes.held), steps_of(part))
+            found |= categorical_inputs(Slopes(slopes.matrix[places], slopes.held), steps_of(part))
         try:
             slopes = slopes.through([step])
         except Unreadable:

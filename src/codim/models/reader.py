@@ -41,7 +41,7 @@ _FAILED = (
 )
 
 
-class Reader:
+class TorchProbe:
     """Gives the logits of any number of rows like `x`, as the model is now: in evaluation mode, unless `training`.
 
     The model gets a copy of the rows, in a precision and in batches that it takes. Trying it leaves no trace.
@@ -68,29 +68,29 @@ class Reader:
                     self.saved = saved
 
     def __call__(self, x: Tensor) -> Tensor:
-        """The result requires its gradient only if one can pass: to `x`, or in training to the weights."""
+        """Compute logits, which require a gradient only if one can pass: to `x`, or in training to the weights."""
         if not self.dtype.is_floating_point and (x.requires_grad or (x != x.round()).any()):
             raise UserError(
                 "the model takes only whole numbers, as an embedding does, so a small change has no meaning for it. "
                 "Give the layers after the embedding, and the embedded rows."
             )
         if self.training:
-            return self._batched(x)
+            return self._call_in_batches(x)
         if x.requires_grad and torch.is_grad_enabled():
             if self.passes_gradient is None:
                 self.passes_gradient = self._try_gradient(x[:2])
             if self.passes_gradient:
-                return self._batched(x)
+                return self._call_in_batches(x)
         with torch.no_grad():
-            return self._batched(x.detach())
+            return self._call_in_batches(x.detach())
 
     def hides_gradient(self, logits: Tensor) -> bool:
         """Whether its probabilities have rounded to 0 or 1 in some row of `logits`, though a gradient can pass."""
         return bool(self.kind == "probabilities" and self.passes_gradient and (logits.topk(2).values[:, 1] < -80).any())
 
-    def _batched(self, x: Tensor) -> Tensor:
+    def _call_in_batches(self, x: Tensor) -> Tensor:
         if len(x) > self.most:
-            return torch.cat([*map(self._batched, x.split(int(self.most)))])
+            return torch.cat([*map(self._call_in_batches, x.split(int(self.most)))])
         try:
             logits = self._logits(x)
         except (RuntimeError, AssertionError, ValueError, IndexError) as error:
@@ -102,7 +102,7 @@ class Reader:
                     raise
                 raise UserError(_FAILED.format(f"{type(error).__name__}: {summary_of(error)}")) from error
             self.most = max(self.proven, len(x) // 2)  # it may have a limit of its own, or be out of memory
-            return self._batched(x)
+            return self._call_in_batches(x)
         self.proven = max(self.proven, len(x))
         return logits
 
@@ -154,7 +154,7 @@ class Reader:
         self._check_alone(rows, scores)
 
     def _first_call(self, rows: Tensor) -> Tensor:
-        """It finds the precision that the model takes, and whether it takes only one row at a time."""
+        """Call the model to find the precision that it takes, and whether it takes only one row at a time."""
         own = [each.dtype for each in chain(self.model.parameters(), self.model.buffers()) if each.is_floating_point()]
         dtypes, errors = dict.fromkeys([rows.dtype, *own, torch.float32, torch.float64]), []
         if (rows == rows.round()).all():
@@ -194,7 +194,7 @@ class Reader:
         return found.kind
 
     def _check_has_two_sides(self, rows: Tensor) -> None:
-        """Labels and percentages are never negative, so as logits they would all mean class 1."""
+        """Refuse labels and percentages, which are never negative and so as logits would all mean class 1."""
         if not len(far := far_scores(self._all_scores, rows)) or far.min() < 0 or far.max() <= 1 + self.slack:
             return
         with SoftmaxSpy() as seen:
@@ -215,7 +215,7 @@ class Reader:
                 )
 
     def _check_alone(self, rows: Tensor, scores: Tensor) -> None:
-        """A row must get the same answer in any batch. A model that squeezes its batch away gets a lone row twice."""
+        """Check that a row gets the same answer in any batch. A model that squeezes its batch gets a lone row twice."""
         finite = scores.nan_to_num(0, 0, 0)
         odd = int((finite - finite.mean(0)).abs().amax(1).argmax())  # a batch's statistics hardly move a typical row
         allowed = 0.03 * (finite.max() - finite.min()) + 10 * self.slack * finite.abs().max().clamp_min(1)
@@ -235,7 +235,7 @@ class Reader:
             self.model, self.saved = copy.deepcopy(self.model), None  # autograd takes no tensor of inference mode
         x = x.detach().requires_grad_()
         try:
-            return torch.autograd.grad(self._batched(x).sum(), x, allow_unused=True)[0] is not None
+            return torch.autograd.grad(self._call_in_batches(x).sum(), x, allow_unused=True)[0] is not None
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:  # NumPy inside, an operator with no derivative, or none of its output needs one
@@ -251,7 +251,7 @@ def _are_whole(scores: Tensor) -> bool:
 
 
 def _export_limits(model: nn.Module) -> tuple[int, float]:
-    """The fewest and the most rows that the exports in it take."""
+    """The fewest and the most rows that the exports in a model take."""
     fewest, most = 1, math.inf
     for layer in model.modules():
         if (ranges := getattr(layer, "range_constraints", None)) is not None:

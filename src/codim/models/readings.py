@@ -9,7 +9,7 @@ from scipy import sparse
 
 from codim.datasets.columns import Columns
 from codim.models.model_inputs import Inputs, is_a, kind_of
-from codim.models.preprocessing import Slopes, Unreadable, encoded
+from codim.models.preprocessing import Slopes, Unreadable, categorical_inputs
 from codim.models.trees import Ensemble, scikit_learn_trees
 from codim.models.trees_boosted import lightgbm_trees, xgboost_trees
 
@@ -20,7 +20,7 @@ _LINEAR = {"LinearSVC", "SGDClassifier", "Perceptron", "PassiveAggressiveClassif
 
 @dataclass(frozen=True)
 class EstimatorParts:
-    """`slopes` lead from codim's features to the columns of the `last` step, which may have `trees`."""
+    """An estimator's `last` step, its `trees` if any, and the `slopes` from codim's features to its columns."""
 
     slopes: Slopes
     last: Any
@@ -39,7 +39,7 @@ class EstimatorParts:
 
 
 def decompose(inputs: Inputs, columns: Columns | None, width: int) -> EstimatorParts:
-    """For points of `width` features. Raises `Unreadable` unless every step is of a class whose arithmetic is known."""
+    """Take a model of `width` features apart. Raise `Unreadable` unless the arithmetic of every step is known."""
     last = inputs.last
     if not (kind := kind_of(last)):
         raise Unreadable(f"codim does not know what a {type(last).__name__} computes")
@@ -65,11 +65,11 @@ def categories_in(inputs: Inputs, columns: Columns | None, width: int) -> NDArra
     if not (inputs.front or inputs.categorical()):
         return np.zeros(width, bool)
     slopes = _into_model(inputs, columns or Columns(), width)
-    return encoded(slopes, inputs.front, inputs.categorical()) & ~slopes.held
+    return categorical_inputs(slopes, inputs.front, inputs.categorical()) & ~slopes.held
 
 
 def _is_shallow(model: Any) -> bool:
-    """Several logistic outputs would be several labels a row."""
+    """Whether `model` has one hidden ReLU layer and one label a row, which several logistic outputs do not give."""
     is_one_layer = kind_of(model) == "MLPClassifier" and model.activation == "relu" and len(model.coefs_) == 2
     return is_one_layer and (model.out_activation_ == "softmax" or model.n_outputs_ == 1)
 

@@ -19,7 +19,7 @@ def set_mode(model: nn.Module, training: bool) -> None:
 
 @contextmanager
 def evaluation_mode(model: nn.Module) -> Iterator[None]:
-    """Each layer gets its mode back afterwards."""
+    """Put a model in evaluation mode, and give each layer its own mode back afterwards."""
     modes = [(layer, layer.training) for layer in model.modules()]
     try:
         if any(training for _, training in modes):
@@ -57,7 +57,7 @@ class SavedTensors:
         ]
 
     def restore(self) -> bool:
-        """Whether any of them had changed."""
+        """Put the saved values back, and return whether any had changed."""
         changed = False
         for layer, name, tensor, copy in self.saved:
             if getattr(layer, name) is not tensor:

@@ -28,7 +28,7 @@ class DenseLayer(NamedTuple):
 
 
 class ShallowWeights(NamedTuple):
-    """logits = w2·relu(w1·x + b1) + b2."""
+    """The weights in logits = w2·relu(w1·x + b1) + b2."""
 
     w1: NDArray  # (hidden, d)
     b1: NDArray  # (hidden,)
@@ -98,13 +98,13 @@ def structure_of(model: Any, shape: tuple[int, ...]) -> Structure:
 
 
 def is_nearest_neighbor(model: Any) -> bool:
-    """Whether it is codim's own 1-NN, and no subclass. It goes by name, so that training does not import the search."""
+    """Whether a model is codim's 1-NN, and no subclass. It goes by name, so training need not import the search."""
     is_ours = (type(model).__module__, type(model).__name__) == ("codim.models.nearest_neighbor", "NearestNeighbor")
     return is_ours and "predict" not in vars(model)
 
 
 def is_own(model: nn.Module) -> bool:
-    """Whether it is made only of the layers of codim's own networks, with no code of a user's."""
+    """Whether a model is made only of the layers of codim's own networks, with no code of a user's."""
     layers = list(model.modules())
     known = all(type(each) is nn.Sequential or _is_plain(each) or _is_from(each, "codim.papers.") for each in layers)
     return known and not (_has_global_hooks() or any(map(is_altered, layers)))
@@ -122,14 +122,14 @@ def weights_of(layer: nn.Module) -> tuple[NDArray, NDArray] | None:
 
 
 def with_two_logits[Array: (Tensor, np.ndarray)](weights: Array) -> Array:
-    """The weight or bias of a last layer. One logit z becomes (0, z)."""
+    """Add a row of zeros to the weight or bias of a last layer with one logit z, so that it gives (0, z)."""
     if len(weights) > 1:
         return weights
     return torch.cat([0 * weights, weights]) if isinstance(weights, Tensor) else np.concatenate([0 * weights, weights])
 
 
 def has_other_hooks(probe: RemovableHandle) -> bool:
-    """Torch lists no hooks, but the handle of a new one knows those beside it. The new one is removed."""
+    """Whether the new hook `probe`, which is removed, had others beside it. Torch lists none, but a handle knows."""
     with probe:
         return len(probe.hooks_dict_ref() or ()) > 1
 
@@ -152,7 +152,7 @@ def _has_global_hooks() -> bool:
 
 @cache
 def _global_hooks() -> list[Sized]:
-    """Torch lists no hooks, but the handle of a new one knows where they are kept."""
+    """Find torch's global hooks. It lists none, but the handle of a new one knows where they are kept."""
     handles = [
         register(lambda *_: None) for register in (register_module_forward_hook, register_module_forward_pre_hook)
     ]

@@ -22,7 +22,7 @@ from codim.models.extras import summary_of
 from codim.models.layouts import Layout, layouts_of, named_order
 from codim.models.model_inputs import booster_of
 from codim.models.onnx_model import OnnxModel
-from codim.models.onnx_network import NotConvertedError, OnnxNetwork, converted
+from codim.models.onnx_network import NotConvertedError, OnnxNetwork, convert_to_torch
 from codim.models.structure import is_nearest_neighbor
 
 _PROBED_ROWS = 5  # no image has this many channels, so a convolution can't take the batch for one image
@@ -31,7 +31,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 1000, 2**21
 
 @dataclass(frozen=True)
 class Suited:
-    """`classifier` takes the data's points, and `targets[i]` is its label for the data's class i.
+    """A `classifier` that takes the data's points. `targets[i]` is its label for the data's class i.
 
     `names` has the text for its labels, `notes` what the user should know, and `module` what can be trained.
     """
@@ -47,7 +47,7 @@ class Suited:
 
 
 def is_trainable(model: Any) -> bool:
-    """A converted ONNX graph is not: its weights have no way back into the user's file."""
+    """Whether `model` can be trained. A converted ONNX graph can't: its weights have no way back into the file."""
     return isinstance(model, nn.Module) and not isinstance(model, OnnxNetwork)
 
 
@@ -58,7 +58,7 @@ def suited(
     columns: Columns | None = None,
     device: torch.device | str = "cpu",
 ) -> Suited:
-    """`model` as a classifier of points like `x` (n, ...), or an error that says why it does not suit them.
+    """Make `model` a classifier of points like `x` (n, ...), or raise an error that says why it does not suit them.
 
     A torch module is moved to `device` and wrapped, so that training the classifier's model trains it.
     """
@@ -98,7 +98,7 @@ def suited(
         )
     if isinstance(model, OnnxModel):
         try:
-            network = converted(model, layout(columns.in_own_units(x))).to(device)
+            network = convert_to_torch(model, layout(columns.in_own_units(x))).to(device)
             best = _with_classes(model, _network(network, layout, x.shape[1:], columns, device), x, classes)
             notes.append("The ONNX graph was converted to torch, whose outputs match ONNX Runtime's on this data.")
         except NotConvertedError as reason:

@@ -17,7 +17,7 @@ _PLAIN = frozenset(map(np.dtype, np.typecodes["AllInteger"] + np.typecodes["Floa
 
 @dataclass(frozen=True)
 class Table(Columns):
-    """A column that does not hold numbers has one feature too: its value's place among its `categories`."""
+    """Turns each column into one feature. Where it holds no numbers, that is a value's place among its `categories`."""
 
     single: tuple[Any, ...] = ()  # the columns of float32, in which a model may compute differently
 
@@ -33,7 +33,7 @@ class Table(Columns):
         return {name: slice(place, place + 1) for place, name in enumerate(self.names or ())}
 
     def rows(self, frame: pd.DataFrame) -> NDArray[np.float64]:
-        """Another table may hold more categories. Only its numbers guide an attack, so the first stands in for them."""
+        """Encode any table. Only its numbers guide an attack, so the first category stands in for unknown ones."""
         import pandas as pd
 
         # Taking a column out costs pandas as much as copying ten thousand values, so plain numbers go together.

@@ -29,7 +29,7 @@ _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def traced_layers(model: nn.Module, example: Tensor) -> list[Affine] | None:
-    """`model` as one affine layer, or as two with a ReLU between them, or None unless it provably is that.
+    """Read `model` as one affine layer, or as two with a ReLU between them. Return None unless it provably is that.
 
     The model is in evaluation mode and takes `example` (n, ...). A final softmax or log-softmax is dropped, and so
     is a sigmoid on a single logit.
@@ -39,7 +39,7 @@ def traced_layers(model: nn.Module, example: Tensor) -> list[Affine] | None:
         warnings.simplefilter("ignore")
         try:
             with ieee_switches():
-                return _recognised(nn.Sequential(copy.deepcopy(model)), example.detach().clone())
+                return _read_layers(nn.Sequential(copy.deepcopy(model)), example.detach().clone())
         except Exception:
             return None
 
@@ -55,7 +55,7 @@ class _Watch(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _recognised(model: nn.Module, example: Tensor) -> list[Affine] | None:
+def _read_layers(model: nn.Module, example: Tensor) -> list[Affine] | None:
     rows = example[torch.arange(ROWS) % len(example)]
     watch = _Watch()
     with watch:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from codim.fingerprints import fingerprint
 from codim.geometry.points import is_table
-from codim.models.model_inputs import kind_of, two_columns
+from codim.models.model_inputs import kind_of, score_columns
 from codim.models.preprocessing import Unreadable
 
 _SINGLE_TREES = "DecisionTreeClassifier", "ExtraTreeClassifier"
@@ -19,7 +19,7 @@ _BY_SET, _BY_HASH = 1, 2  # scikit-learn's kinds of split on a category
 
 
 class Tree(NamedTuple):
-    """From node 0, a row goes left if its value is at most the threshold, or is among the node's `categories`.
+    """A tree from node 0. A row goes left if its value is at most the threshold, or among the node's `categories`.
 
     A node that has one of the `seeds` sends a category left if the hash of the two is odd.
     """
@@ -113,11 +113,11 @@ def as_floats(given: Any, dtype: type = np.float64) -> NDArray[np.float64]:
 
 
 def scikit_learn_trees(model: Any) -> Ensemble | None:
-    """None if it is no model of trees."""
+    """Read the trees of a scikit-learn model, or return None if it has none."""
     kind, members = kind_of(model), getattr(model, "estimators_", [])
 
     def single(given: Any) -> NDArray:
-        """The model's own encoder turns its categories into their codes, and unknown ones into missing values."""
+        """Encode categories by the model's own encoder, which turns unknown ones into missing values."""
         encoder = members[0] if kind in _OF_COPIES else model
         if getattr(encoder, "is_categorical_", None) is not None:
             given = encoder._preprocess_X(given if encoder is model else np.asarray(given), reset=False)
@@ -127,7 +127,7 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
         return model.predict_proba(given) * len(members)
 
     def margins(given: Any) -> NDArray:
-        return two_columns(model.decision_function(given))
+        return score_columns(model.decision_function(given))
 
     if kind in _SINGLE_TREES:
         tree = _tree(model, _winners(model, model.classes_))
@@ -152,7 +152,9 @@ def scikit_learn_trees(model: Any) -> Ensemble | None:
     if not _encode_alike(members, getattr(model, "estimators_features_", ()), model.n_features_in_):
         raise Unreadable("its trees take categories, and each has its own columns or its own codes for them")
     if kind == "BaggingClassifier":
-        trees = [_bagged(*pair, len(model.classes_)) for pair in zip(members, model.estimators_features_, strict=True)]
+        trees = [
+            _bagging_trees(*pair, len(model.classes_)) for pair in zip(members, model.estimators_features_, strict=True)
+        ]
         return Ensemble(trees, single, votes, votes=True)
     if others := len(model.classes_) - 1:
         trees, weights = [], model.estimator_weights_ / model.estimator_weights_.sum()
@@ -192,7 +194,7 @@ def _winners(member: Any, classes: NDArray) -> NDArray[np.bool_]:
     return member.classes_[member.tree_.value[:, 0].argmax(1)][:, None] == classes
 
 
-def _bagged(member: Any, columns: NDArray, classes: int) -> Tree:
+def _bagging_trees(member: Any, columns: NDArray, classes: int) -> Tree:
     values = np.zeros((member.tree_.node_count, classes))
     values[:, member.classes_.astype(int)] = member.tree_.value[:, 0]
     tree = _tree(member, values)
@@ -200,7 +202,7 @@ def _bagged(member: Any, columns: NDArray, classes: int) -> Tree:
 
 
 def _histogram_trees(model: Any, margins: Callable[[Any], NDArray]) -> Ensemble:
-    """scikit-learn has no public view of these trees. Its own encoder moves the categorical columns to the front."""
+    """Read histogram boosting's trees, which have no public view. Its encoder puts categorical columns first."""
     categorical = np.zeros(model.n_features_in_, bool) if model.is_categorical_ is None else model.is_categorical_
     order, trees = np.argsort(~categorical, kind="stable"), []
     for stage in model._predictors:

@@ -21,7 +21,7 @@ _MOST_NODES = 2**22
 
 
 def xgboost_trees(inputs: Inputs, varies: NDArray[np.bool_]) -> Ensemble:
-    """`varies` marks the booster's columns that are not constant while the held features are."""
+    """Read XGBoost's trees. `varies` marks its columns that are not constant while the held features are."""
     model, booster = inputs.last, inputs.booster
     learner = json.loads(booster.save_raw("json"))["learner"]
     kind, objective = learner["gradient_booster"], learner["objective"]["name"]
@@ -34,7 +34,8 @@ def xgboost_trees(inputs: Inputs, varies: NDArray[np.bool_]) -> Ensemble:
     stored = kind.get("gbtree", kind)["model"]
     # After early stopping, the scikit-learn wrapper predicts with the best rounds, and a bare booster with all.
     best = None if model is booster else booster.attr("best_iteration")
-    count, trees = stored["iteration_indptr"][-1 if best is None else int(best) + 1], []
+    rounds = -1 if best is None else int(best) + 1
+    count, trees = stored["iteration_indptr"][rounds], []
     weights = stored.get("weight_drop", [1] * count)
     for tree, place, weight in zip(stored["trees"][:count], stored["tree_info"], weights, strict=False):
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
@@ -50,7 +51,7 @@ def xgboost_trees(inputs: Inputs, varies: NDArray[np.bool_]) -> Ensemble:
         if sparse.issparse(given) != is_sparse:
             raise Unreadable("codim cannot tell which of its columns reach XGBoost as a sparse matrix")
         if not is_sparse:
-            return _coded(given, known, np.float32)
+            return _category_codes(given, known, np.float32)
         entries, dense = given.tocoo(), np.tile(np.where(varies, 0, np.nan), (given.shape[0], 1))
         dense[entries.row, entries.col] = entries.data.astype(np.float32)
         return dense
@@ -118,7 +119,7 @@ def lightgbm_trees(inputs: Inputs) -> Ensemble:
 
     def numbers(given: Any) -> NDArray:
         places = np.flatnonzero(given.dtypes == "category") if is_table(given) else ()
-        return _coded(given, dict(zip(places, booster.pandas_categorical or (), strict=False)), np.float64)
+        return _category_codes(given, dict(zip(places, booster.pandas_categorical or (), strict=False)), np.float64)
 
     return Ensemble(trees, numbers, partial(margins_of, inputs.last))
 
@@ -146,8 +147,8 @@ def _lightgbm_tree(root: dict[str, Any], first_class: int) -> Tree:
     return Tree(column, thresholds, children, missing, values, first_class, sets)
 
 
-def _coded(given: Any, known: dict[Any, list[Any]], dtype: type) -> NDArray:
-    """A table's categories become their places among the `known` ones of their column."""
+def _category_codes(given: Any, known: dict[Any, list[Any]], dtype: type) -> NDArray:
+    """Replace a table's categories with their places among the `known` ones of their column."""
     if is_table(given):
         given = given.copy()
         for place in np.flatnonzero(given.dtypes == "category"):

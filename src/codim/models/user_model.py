@@ -14,7 +14,7 @@ from torch import nn
 
 from codim.errors import UserError
 from codim.imports import file_of
-from codim.models.estimator_files import READERS, checked_model, read_estimator
+from codim.models.estimator_files import LOADERS, checked_model, read_estimator
 from codim.models.exports import read_export
 from codim.models.extras import explained_failure
 from codim.models.formats import MODEL_SUFFIXES, is_model_file
@@ -35,12 +35,12 @@ def load_model(model: Path | str, weights: Path | str | None = None, device: tor
         device: The device to move a torch module to.
     """
     if not is_model_file(model):
-        loaded = checked_model(_built(str(model)), model)
+        loaded = checked_model(_build(str(model)), model)
     elif weights is not None:
         raise UserError(f"weights need a model given as module:function, and {model} holds its own.")
     elif not (path := Path(model).expanduser()).is_file():
         raise UserError(f"there is no file {path}")
-    elif path.name.lower().endswith(tuple(READERS)):
+    elif path.name.lower().endswith(tuple(LOADERS)):
         loaded = read_estimator(path)
     else:
         with explained_failure(f"loading {path} raised"):
@@ -54,7 +54,7 @@ def load_model(model: Path | str, weights: Path | str | None = None, device: tor
     return loaded.to(device) if isinstance(loaded, nn.Module) and device is not None else loaded
 
 
-def _built(place: str) -> Any:
+def _build(place: str) -> Any:
     folder, _, name = place.rpartition("/")
     module, _, function = name.partition(":")
     if not (module and function):
@@ -67,7 +67,7 @@ def _built(place: str) -> Any:
         _import_from(Path(folder).expanduser().absolute(), module)
     forget_edited_modules()
     watched = nullcontext() if Watch.active() else Watch().imports()
-    with explained_failure(f"calling {name}() raised"), _seeded(), watched:
+    with explained_failure(f"calling {name}() raised"), _global_seed(), watched:
         return getattr(importlib.import_module(module), function)()
 
 
@@ -83,8 +83,8 @@ def _import_from(folder: Path, module: str) -> None:
 
 
 @contextmanager
-def _seeded() -> Iterator[None]:
-    """The global generators, from which networks and estimators draw unless they are given a seed."""
+def _global_seed() -> Iterator[None]:
+    """Seed the global generators, from which networks and estimators draw unless they are given a seed."""
     numpys, pythons = np.random.get_state(), random.getstate()  # noqa: NPY002
     np.random.seed(0)  # noqa: NPY002
     random.seed(0)

@@ -31,7 +31,7 @@ def load_weights(model: nn.Module, path: Path | str) -> None:
     own = model.state_dict(keep_vars=True)
     if not (states := dict(_states_in(_read(Path(path).expanduser()), ""))):
         raise UserError(f"{path} is not a plain state dict, and holds none. {_ADVICE}")
-    fitting = {place: fitted for place, state in states.items() if (fitted := _fitted(state, own))}
+    fitting = {place: fitted for place, state in states.items() if (fitted := _match_state(state, own))}
     if not fitting:
         raise UserError(f"{path} does not fit the network: {_misfit(max(states.values(), key=len), own)}")
     first, *others = fitting.values()
@@ -75,8 +75,8 @@ def _states_in(content: Any, place: str) -> Iterator[tuple[str, State]]:
         yield from _states_in(dict(enumerate(content)), place)
 
 
-def _fitted(state: State, own: State) -> State | None:
-    """`state` under the model's own names, if it gives each of the model's tensors and no other."""
+def _match_state(state: State, own: State) -> State | None:
+    """Rename `state` to the model's own names, if it gives each of the model's tensors and no other."""
     state, needed = _weights_in(state, own), _weights_in(own, own)
     for names in _pairings(state, needed) if state and needed else ():
         fitted = {name: state[source] for source, name in names.items() if name in needed}
@@ -101,11 +101,11 @@ def _pairings(state: State, own: State) -> Iterator[dict[str, str]]:
     yield {name: name for name in state}
     (their_stem, theirs), (our_stem, ours) = _without_prefix(state), _without_prefix(own)
     if their_stem.endswith(our_stem) or our_stem.endswith(their_stem):  # fc1 and fc2 need not be layer1 and layer2
-        yield _paired(theirs, ours)
+        yield _pair_names(theirs, ours)
 
 
-def _paired(theirs: Mapping[str, Hashable], ours: Mapping[str, Hashable]) -> dict[str, str]:
-    """Pairs the names that have the same mark, if no mark is on two names of one side."""
+def _pair_names(theirs: Mapping[str, Hashable], ours: Mapping[str, Hashable]) -> dict[str, str]:
+    """Pair the names that have the same mark, if no mark is on two names of one side."""
     by_mark = {mark: name for name, mark in ours.items()}
     if len(by_mark) < len(ours) or len(set(theirs.values())) < len(theirs):
         return {}

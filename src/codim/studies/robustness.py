@@ -39,7 +39,7 @@ def radii(
     gates: Sequence[float] = (),
     **facts: Any,
 ) -> Measurement:
-    """`y` are the trial's labels as `classifier` gives them, and `names_of` turns any of its labels into text.
+    """Measure a trial's radii. `y` are its labels as `classifier` gives them, and `names_of` turns those into text.
 
     A network's strongest attacks go to the `budgets`, to the one that it was trained at, and to the `gates`.
     """
@@ -65,7 +65,7 @@ def radii(
 
 
 def trained_radii(trial: Trial, *, describe: Callable[[], Description], **attack: Any) -> Measurement:
-    """Of one of the study's own networks, which is kept as a function of the units that a given model gets."""
+    """Measure the radii of a study's own network, which is kept as a function of the units that a given model gets."""
     description, flat = describe(), replace(trial, dataset=embedded(trial.dataset))
     names = np.array(description.classes, object)
     result = radii(flat, Network(trial.model), trial.y, names.take, description, **attack)
@@ -85,7 +85,7 @@ def saved(state: Mapping[str, torch.Tensor]) -> NDArray[np.uint8]:
 def _in_whole_pixels(
     classifier: Classifier, x: NDArray, y: NDArray, found: Radius, description: Description
 ) -> dict[str, NDArray]:
-    """Rounding to 8 bits may undo an attack, so each change is stretched until its rounded image fools the model."""
+    """Stretch each change until its rounded image fools the model, since rounding to 8 bits may undo an attack."""
     own, factor = description.own, description.file_scale
     pixels, pending = np.zeros(x.shape, np.uint8), np.flatnonzero(np.isfinite(found.upper) & (found.upper > 0))
     fools = np.zeros(len(x), bool)

@@ -105,7 +105,7 @@ class Adversary:
 def _attackable(network: Network, batch: Tensor) -> Callable[[Tensor], Tensor]:
     """The model's logits, once it is sure that an adversary can climb them."""
     with network.evaluating():
-        reader, points = network.new_reader(batch, repeatable=False), batch[:8].clone().requires_grad_()
+        reader, points = network.new_probe(batch, repeatable=False), batch[:8].clone().requires_grad_()
         if not (logits := reader(points)).requires_grad:
             raise UserError("the model passes no gradient to its input, so an adversary could not move any point")
         if not torch.autograd.grad(lead_of(two_columns(logits), batch.new_zeros(len(points)).long()).sum(), points)[

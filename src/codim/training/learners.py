@@ -64,7 +64,7 @@ class AutogradLearner:
     @cached_property
     def logits(self) -> Logits:
         """Made in training mode, in which a model may return something else."""
-        return Logits(self.network.new_reader(self.example, training=True), checked=False)
+        return Logits(self.network.new_probe(self.example, training=True), checked=False)
 
     def update(self, x: Tensor, y: Tensor, rate: Scalar, strength: Scalar) -> Scalar:
         self.rate.fill_(rate)

@@ -97,7 +97,7 @@ def stored_batches(model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLik
     if not len(x):
         raise ValueError("there are no training points")
     with network.evaluating(), torch.no_grad():
-        logits = Logits(network.new_reader(x, repeatable=False))  # a model's noise does training no harm
+        logits = Logits(network.new_probe(x, repeatable=False))  # a model's noise does training no harm
         check_labels(y, logits(x[:1]).shape[1])
     return Shuffled(x, y)
 
