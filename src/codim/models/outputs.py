@@ -234,7 +234,7 @@ def as_logits(scores: Tensor, kind: Kind) -> Tensor:
 
 def logits_of(scores: Any, kind: Kind) -> NDArray:
     """Put an array of `scores` of this `kind` on a logit's scale, as (n, classes)."""
-    return as_logits(torch.tensor(np.asarray(scores, float).reshape(len(scores), -1)), kind).numpy()
+    return as_logits(torch.from_numpy(np.array(scores, float, order="C").reshape(len(scores), -1)), kind).numpy()
 
 
 class SoftmaxSpy(TorchFunctionMode):
