@@ -9,6 +9,7 @@ from peers import plain_training
 from torch import nn
 
 import codim
+from codim.geometry.threat import Threat
 from codim.runtime import select_device
 from codim.training.adversary import has_bfloat16
 from codim.training.batches import Shuffled
@@ -50,7 +51,8 @@ def compare(device: torch.device, batch: int, attack_steps: int, step_size: floa
         codim.Recipe(learning_rate=1e-4, batch_size=batch),
         codim.Adversary("pgd", precision="auto", compiled=attack_steps > 5, **attack),
     )
-    run = epochs(codim.madry_network().to(device), Shuffled(x, y), recipe, adversary, bounds=(0, 1))
+    threat = Threat.around(x, adversary.norm, (0, 1))
+    run = epochs(codim.madry_network().to(device), Shuffled(x, y), recipe, adversary, threat=threat)
     return seconds_per_step(lambda: next(run), steps), theirs
 
 

@@ -22,7 +22,6 @@ from torch import Tensor, nn
 import codim
 from codim.certify.linear import linear_radii
 from codim.datasets.synthetic import planes, spheres
-from codim.engines import SWITCHED_OFF
 from codim.engines.stack import labeller
 from codim.models.classifier import Network
 
@@ -35,10 +34,9 @@ def row(engine: str, workload: str, ours: Work, **peers: Work) -> None:
     print(f"| {engine} | {workload} | {float(f'{1e3 * mine:.3g}'):g} | {ratios} |", flush=True)
 
 
-def without(engine: str, work: Work) -> None:
-    SWITCHED_OFF.add(engine)
-    work()
-    SWITCHED_OFF.remove(engine)
+def without_row_space(work: Work) -> None:
+    with patch("codim.engines.row_space.pays_off", lambda *_: False):
+        work()
 
 
 def circles(codimension: int, layers: int, activation: str) -> tuple[nn.Sequential, Tensor, Tensor]:
@@ -136,12 +134,12 @@ def attacks() -> None:
                 ours,
                 torch=partial(torch_bim, model, x, y, 1.0, l2=True),
                 NumPy=partial(numpy_bim, model, x.numpy(), y.numpy(), 1.0),
-                **({"stack": partial(without, "row_space", ours)} if shallow else {}),
+                **({"stack": partial(without_row_space, ours)} if shallow else {}),
             )
     data, model = planes(1, 1.0), codim.shallow_network(3)
     codim.train(model, data.x_train, data.y_train)
     x, y = torch.tensor(data.x_train[::3][:128]), torch.tensor(data.y_train[::3][:128])
-    opponent = codim.Adversary("sign").against(Network(model.requires_grad_(False)), x, None)
+    opponent = codim.Adversary("sign").against(Network(model.requires_grad_(False)), x)
     row(
         "`stack_ascent`",
         "The sign adversary on 128 points of Planes, codimension 1",

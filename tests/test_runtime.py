@@ -10,6 +10,7 @@ from torch import nn
 import codim
 from codim.engines.cuda_graph import Graphed
 from codim.errors import UserError
+from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
 from codim.papers.spheres.training import sigmoid_cross_entropy
@@ -89,7 +90,9 @@ def test_auto_skips_a_card_that_torch_cannot_run_on(monkeypatch):
 def test_only_our_own_code_is_captured_as_a_graph():
     def replayable(model, loss=None, adversary=None, **limits):
         network, x = Network(model), torch.zeros(2, 4)
-        return is_replayable(network, x, loss, adversary and adversary.against(network, x, None, **limits))
+        return is_replayable(
+            network, x, loss, adversary and adversary.against(network, x, Threat.around(x, 2, **limits))
+        )
 
     class Users(nn.Linear):
         pass

@@ -24,16 +24,16 @@ _DESCRIPTORS = ("member_descriptor", "getset_descriptor", "_tuplegetter")
 
 
 def fingerprint(value: Any) -> str | None:
-    """It covers weights, trees and attributes, and the values that the user's own functions among them refer to.
+    """Hash weights, trees and attributes, and the values that the user's own functions among them refer to.
 
-    It is None if some part, such as a connection or a native library's session, does not show what it holds.
+    The hash is None if some part, such as a connection or a native library's session, does not show what it holds.
     """
     digest, is_whole = _digest(value)
     return digest if is_whole else None
 
 
 def visible_fingerprint(value: Any) -> str:
-    """The same, of the parts that do."""
+    """Hash an object as `fingerprint` does, skipping the parts that cannot be inspected."""
     return _digest(value)[0]
 
 
@@ -94,13 +94,13 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, type) or ismodule(value):
         return _members(value) if isinstance(value, type) else [value.__name__]
     if isfunction(value):
-        return _referred_to(value)
+        return _function_parts(value)
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if ismethod(value) or isinstance(value, staticmethod | classmethod | property):
         return [getattr(value, name, None) for name in ("__func__", "__self__", "fget")]
     if torch and isinstance(value, torch.nn.Module):
-        return _of_network(value)
+        return _network_parts(value)
     if kind.__module__.startswith("sklearn.model_selection") and hasattr(value, "best_estimator_"):
         return [value.best_estimator_]  # the rest holds the times that the search took
     if _is_users(kind.__module__):  # its own way of pickling may leave things out
@@ -118,7 +118,7 @@ def _parts(value: Any) -> list[Any]:
     )
 
 
-def _of_network(network: Any) -> list[Any]:
+def _network_parts(network: Any) -> list[Any]:
     import torch
 
     if isinstance(network, torch.jit.ScriptModule):
@@ -136,7 +136,7 @@ def _members(kind: type) -> list[Any]:
     return [item for each in owners for name, item in vars(each).items() if name[:2] != "__" or name == "__call__"]
 
 
-def _referred_to(function: Any) -> list[Any]:
+def _function_parts(function: Any) -> list[Any]:
     if _is_machinery(function):
         return []
     enclosed = []

@@ -16,7 +16,7 @@ _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 
 @dataclass(frozen=True, eq=False)
 class Module:
-    """`imports` are absolute names. Some are no module: `from a import b` gives both `a` and `a.b`."""
+    """A module's source. `imports` are absolute names, and `from a import b` gives both `a` and `a.b`."""
 
     file: Path
     tree: ast.Module
@@ -48,7 +48,7 @@ def module_in(folder: Path, name: str, *, typing: bool = True) -> Module | None:
 
 
 def read_module(file: Path, package: tuple[str, ...] = (), *, typing: bool = True) -> Module:
-    """Without `typing`, imports that only a type checker follows are left out."""
+    """Parse a module. Without `typing`, imports that only a type checker follows are left out."""
     try:
         tree = ast.parse(source := file.read_bytes())
     except SyntaxError as error:
@@ -65,7 +65,8 @@ def _imports(node: ast.AST, package: tuple[str, ...], typing: bool) -> Iterator[
         yield ".".join(base)
         yield from (".".join([*base, alias.name]) for alias in node.names)
     unrun = not typing and isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
-    for block in _BLOCKS[unrun:]:  # an import is a statement, so expressions, which are most of a tree, are skipped
+    # An import is a statement, so expressions, which are most of a tree, are skipped.
+    for block in ("orelse",) if unrun else _BLOCKS:
         for child in getattr(node, block, ()):
             yield from _imports(child, package, typing)
 

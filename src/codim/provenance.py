@@ -46,7 +46,7 @@ def recorded_in(figure: Path) -> dict[str, Any]:
 
 
 def commit(root: Path = Path(__file__).parents[2]) -> str | None:
-    """Of codim's checkout, with `-dirty` if its code was edited, or the one that pip installed. A release has none."""
+    """The commit of codim's checkout, `-dirty` if it was edited, or the one that pip installed. A release has none."""
     if not ((root / ".git").exists() and (root / "src" / "codim").is_dir() and shutil.which("git")):
         installed = json.loads(distribution("codim").read_text("direct_url.json") or "{}")
         return installed.get("vcs_info", {}).get("commit_id")
@@ -56,7 +56,9 @@ def commit(root: Path = Path(__file__).parents[2]) -> str | None:
         return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False).stdout.strip()
 
     head = git("rev-parse", "--verify", "HEAD")
-    return head + "-dirty" * bool(git("status", "--porcelain", "src", "workflow")) if head else None
+    if not head:
+        return None
+    return f"{head}-dirty" if git("status", "--porcelain", "src", "workflow") else head
 
 
 def _record_of(path: Path) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def _hardware() -> str:
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    """For reading, with no lock. Through its usual driver, HDF5 refuses that for a file that the user has open."""
+    """Open a file to read, with no lock. HDF5's usual driver refuses that for a file that the user has open."""
     return h5py.File(path, "r", driver="stdio", locking=False)
 
 
@@ -113,7 +113,7 @@ def read_dataset(path: Path) -> Dataset:
 
 
 def write_table(file: h5py.File, table: pd.DataFrame) -> None:
-    """One array per column, in order. Text is UTF-8, and empty where it is missing."""
+    """Write one array per column, in order. Text is UTF-8, and empty where it is missing."""
     group = file.create_group("table", track_order=True)
     for name, column in table.items():
         if column.dtype.kind in "biuf":

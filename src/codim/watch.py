@@ -12,7 +12,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-_CODIM = f"{Path(__file__).parent}{os.sep}"
+import codim
+
+_CODIM = f"{Path(codim.__file__).parent}{os.sep}"
 _CACHE_VARIABLES = "XDG_CACHE_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HF_HOME"
 _SYSTEM = (
     *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib")),

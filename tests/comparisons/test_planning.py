@@ -196,11 +196,11 @@ def test_no_comparison_replaces_a_file_of_ours(name):
         catalogue_of(Config(comparisons={name: {}}))
 
 
-def test_only_networks_other_than_the_papers_depend_on_the_stacks_update(figures):
+def test_jobs_are_sized_by_the_declared_layers(figures):
     trained = [made for figure in figures.values() for made in figure.lineage() if made.stage == "train"]
-    others = {made.path for made in trained if made.settings["architecture"]["call"].endswith(":dense_network")}
-    covering = {made.path for made in trained if any(file.endswith("stack_update.py") for file in made.code.meanings)}
-    assert covering == others != set()
+    shallow = {(made.settings["architecture"]["call"].partition(":")[2], made.cost.shallow) for made in trained}
+    assert {("shallow_network", True), ("dense_network", False)} <= shallow
+    assert ("dense_network", True) not in shallow
 
 
 def test_the_exact_radii_of_wide_networks_cost_tens_of_milliseconds():

@@ -10,9 +10,10 @@ from torch import nn
 
 import codim
 from codim.attacks.balls import cube_noise
-from codim.engines import SWITCHED_OFF, row_space
+from codim.engines import row_space
 from codim.engines.row_space_products import product
 from codim.engines.row_space_training import RowSpaceStep
+from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.runtime import seeded_torch
 from codim.training import checkpoint
@@ -39,7 +40,7 @@ def problem(inputs=70, hidden=100, classes=2, seed=0, dtype=torch.float32, rotat
 def step_of(model, x, y, adversary, bounds=None, loss=None):
     network, batches = Network(model), Shuffled(x, y)
     learner = learner_for(network, batches, x, codim.Recipe(), loss, attacked=True)
-    return adversary.against(network, x, bounds).fused_with(learner, batches)
+    return adversary.against(network, x, Threat.around(x, adversary.norm, bounds)).fused_with(learner, batches)
 
 
 def flat(model):
@@ -124,14 +125,13 @@ def test_a_resumed_run_ends_as_the_whole_one(tmp_path, monkeypatch):
     assert torch.equal(flat(resumed), flat(whole))
 
 
-def test_other_attacks_and_losses_are_not_fused(request):
+def test_other_attacks_and_losses_are_not_fused(monkeypatch):
     task = problem()
     for adversary in (codim.Adversary("sign"), codim.Adversary(norm="inf"), codim.Adversary(backend="cleverhans")):
         assert step_of(*task, adversary) is None
     assert step_of(*task, codim.Adversary(), bounds=(-50, 50)) is None
     assert step_of(*task, codim.Adversary(), loss=lambda model, x, *_: model(x).sum()) is None
-    SWITCHED_OFF.add("row_space")
-    request.addfinalizer(SWITCHED_OFF.clear)
+    monkeypatch.setattr(row_space, "pays_off", lambda *_: False)
     assert step_of(*task, codim.Adversary()) is None
 
 

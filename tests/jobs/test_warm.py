@@ -56,7 +56,7 @@ class Run:
     def start(self, do, device="cpu", code=None, **variables):
         job = {"output": "made.h5", "inputs": {}, "settings": {"do": do}, "hints": {"device": device}, "files": {}}
         planned = code_of(self.folder / "probe.py", frozenset()).meanings | (code or {})
-        (self.folder / "job.json").write_text(json.dumps(job | {"code": planned, "engines_off": []}))
+        (self.folder / "job.json").write_text(json.dumps(job | {"code": planned}))
         environment = self.environment | {FOLDER_VARIABLE: str(self.private)} | variables
         with (self.folder / "job.json").open() as description:
             return self._python("-m", "codim.jobs", "probe.py", "probe.log", stdin=description, env=environment)

@@ -46,7 +46,7 @@ def test_moving_touching_and_commenting_rerun_nothing(project):
     ("name", "jobs"),
     [
         pytest.param("plots/style.py", {"figure": 1}, marks=pytest.mark.slow),
-        ("jobs/accuracy.py", {"evaluate": 1, "figure": 1}),
+        ("jobs/evaluation.py", {"evaluate": 2, "figure": 1}),
         pytest.param("engines/relu_search.py", {"evaluate": 1, "figure": 1}, marks=pytest.mark.slow),
         ("training/recipe.py", {"train": 1, **AFTER_TRAINING}),
     ],

@@ -116,15 +116,9 @@ def cached_names(project):
             r"models/.*(-none-|natural|spheres)",
             r"models/.*(cleverhans|robust)",
         ),
-        (
-            ["engines/convolution*.py", "engines/cuda_graph.py", "models/convnet.py"],
-            "/(circles|planes)",
-            "models/mnist",
-        ),
-        (["engines/row_space*.py"], "/(mnist|spheres-n)", r"models/planes.*cleverhans"),
         (["certify/*.py", "neighbors/*.py"], "models/(circles|planes|mnist|spheres-n)", "evaluations/.*exact"),
     ],
-    ids=["attacks", "convolution and CUDA", "row space", "solvers and search"],
+    ids=["attacks", "solvers and search"],
 )
 def test_an_edit_reruns_only_jobs_that_can_run_it(whole, edited, untouched, touched):
     project, before = whole

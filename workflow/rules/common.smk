@@ -11,7 +11,7 @@ with Watch().imports():  # from their source, which is what the digests describe
     from codim.config import load_config, refuse_repeated_keys
     from codim.errors import UserError
     from codim.plan.artifact import SCRIPTS
-    from codim.plan.directives import Run, Stage
+    from codim.plan.directives import WorkflowRun, Stage
     from codim.plan.launcher import offer_warm_starts
     from codim.plan.triggers import rerun_by_digest
     from codim.targets import catalogue_of
@@ -54,7 +54,7 @@ wildcard_constraints:
     name="[^/]+",
 
 
-this_run = Run(
+this_run = WorkflowRun(
     catalogue,
     forced=lambda: workflow.dag_settings.forcerun,  # known only once the rules are read
     dry=lambda: workflow.dryrun or workflow.executor_plugin is None,  # `--dag` and its like have none

@@ -39,7 +39,7 @@ rule figure_svg:
     conda:
         ENVIRONMENT
     params:
-        script=SCRIPTS / "svg.py",
+        script=SCRIPTS / "figure.py",
         job=SVG.job,
     shell:
         RUN_SCRIPT

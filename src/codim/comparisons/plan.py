@@ -11,7 +11,7 @@ from codim.errors import UserError
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Published, call
 from codim.plan.declaration import Declaration
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, grid_side
+from codim.plan.synthetic import Synthetic, grid_side
 
 _TEST_POINTS_UNDER_LINF = 200  # where an exact radius takes ten times as long, or more
 _MOST_CURVES = 6
@@ -112,7 +112,7 @@ def _dataset(study: Synthetic, setting: Setting) -> Artifact:
         points = (grid_side(dimension, cover) - 1) ** dimension
         columns |= {"cover": cover, "n_train": classes * grid_side(dimension, cover) ** dimension}
     label = f"{name.rpartition(':')[2][:50]}-codim{codim}" + (f"-noise{noise:g}" if noise else "")
-    data = stages.dataset(label, make, (classes * points, setting.features), None, ENGINES_OFF, **columns)
+    data = stages.dataset(label, make, (classes * points, setting.features), **columns)
     mb = data.cost.mb + 30 * classes * points * setting.features // 10**6  # both sets, and their copies
     return replace(data, hints=data.hints | {"noisy": noise > 0}, cost=replace(data.cost, mb=mb))
 

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from codim.geometry.norms import NormLike
+from codim.geometry.threat import Threat
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -24,3 +27,7 @@ class Dataset:
     y_test: NDArray[np.int64]
     bounds: tuple[Any, Any] | None = None
     fixed: NDArray[np.bool_] | None = None
+
+    def threat(self, norm: NormLike, x: NDArray | None = None) -> Threat:
+        """What an attacker may do under `norm`. The points `x`, or else the test points, must lie within the bounds."""
+        return Threat.around(self.x_test if x is None else x, norm, self.bounds, self.fixed)

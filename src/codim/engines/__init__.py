@@ -2,6 +2,3 @@
 
 Engines are imported where they are chosen, since Numba takes 0.3 s to import.
 """
-
-# A job may not run the engines that its digest leaves out. These are their modules' names.
-SWITCHED_OFF: set[str] = set()

@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-_compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+from codim.kernels import kernel
+
+_compiled = kernel(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 @_compiled

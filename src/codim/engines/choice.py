@@ -6,7 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from codim.attacks.ascent import Ascent, Engine, Perturbed
-from codim.engines import SWITCHED_OFF
 from codim.engines.stack import stack_of
 from codim.models.classifier import Network
 from codim.models.logits import check_labels
@@ -27,7 +26,7 @@ def fast_engine(
     if y is not None:
         check_labels(y, stack.classes)
     plain_l2 = threat.norm == 2 and threat.bounds is None and ascent.rule != "sign"
-    if plain_l2 and ascent.steps * budgets > 1 and (weights := structure.shallow) and "row_space" not in SWITCHED_OFF:
+    if plain_l2 and ascent.steps * budgets > 1 and (weights := structure.shallow):
         from codim.engines.row_space import ascend_row_space, pays_off
 
         if pays_off(weights, ascent.steps, len(x) * budgets):

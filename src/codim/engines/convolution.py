@@ -12,7 +12,7 @@ Memo = tuple[NDArray, NDArray]
 
 
 class PooledConvolution:
-    """relu(max_pool(convolution)) on float32 images (n, height, width, channels). It copies the weights."""
+    """The layer relu(max_pool(convolution)) on float32 images (n, height, width, channels). It copies the weights."""
 
     def __init__(self, weight: NDArray, bias: NDArray, padding: int) -> None:
         self.filters, self.channels, self.size, _ = weight.shape
@@ -72,7 +72,7 @@ def pooled_convolution(
 
 
 def _in_panels(matrix: NDArray, lanes: int) -> NDArray:
-    """(panels, rows, lanes): the matrix cut into slices of `lanes` columns, the last filled up with zeros."""
+    """The matrix cut into slices (panels, rows, lanes) of `lanes` columns, the last filled up with zeros."""
     panels = _aligned_zeros(-(-matrix.shape[1] // lanes), len(matrix), lanes)
     for panel, first in zip(panels, range(0, matrix.shape[1], lanes), strict=True):
         panel[:, : matrix.shape[1] - first] = matrix[:, first : first + lanes]
@@ -80,7 +80,7 @@ def _in_panels(matrix: NDArray, lanes: int) -> NDArray:
 
 
 def _aligned_zeros(*shape: int) -> NDArray:
-    """A vector that straddles two cache lines takes twice as long to load."""
+    """Zeros that start at a cache line. A vector that straddles two lines takes twice as long to load."""
     count = int(np.prod(shape))
     block = np.zeros(count + 16, np.float32)
     first = -block.ctypes.data % 64 // 4

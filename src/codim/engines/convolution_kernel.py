@@ -3,15 +3,12 @@
 Going forward, zero inputs are skipped. Going back, only a pool's winner has a gradient, and only if it is positive.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba import njit
 from numpy.typing import NDArray
+
+from codim.engines.row_space_vectors import loader, store
+from codim.kernels import kernel
 
 WIDE, NARROW = 64, 32  # filters summed at once: 64 fill half of AVX2's registers
 STRIP = 8  # a filter's rows are padded with zeros to a multiple of this
@@ -19,68 +16,10 @@ _CACHED_WEIGHTS = 6144  # 24 kB, which stay in the nearest cache while they pass
 OFF = 4  # in place of a winner, 0 to 3
 
 
-class Vector(types.Type):
-    """Float32 lanes that LLVM keeps in whatever registers the processor has, as it cannot for a loop's sums.
-
-    Its operations take flat arrays and check no index. They live here since Numba's cache watches only this file.
-    """
-
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"Vector({width})")
+_load_wide, _load_narrow, _load_strip = loader(WIDE), loader(NARROW), loader(STRIP)
 
 
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.width))
-
-
-def _operation(define: Callable[..., Any]) -> Callable[..., Any]:
-    """`define` gets a typing context and the arguments' types. Compiled code passes only the arguments."""
-    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(define)
-    return operation
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), context.get_value_type(vector).as_pointer())
-
-
-@_operation
-def load(_: Any, array: Any, index: Any, width: Any) -> Any:
-    """array[index : index + width], for a constant `width`."""
-    vector = Vector(width.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments, vector), align=4)
-
-    return vector(array, types.intp, width), generate
-
-
-@_operation
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, vector), align=4)
-
-    return types.void(array, types.intp, vector), generate
-
-
-@_operation
-def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
-    """total + factor·vector."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes, first = arguments[0].type, cgutils.int32_t(0)
-        one = builder.insert_element(lanes(ir.Undefined), arguments[1], first)
-        spread = builder.shuffle_vector(one, one, ir.VectorType(cgutils.int32_t, lanes.count)(None))
-        product = builder.fmul(spread, arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
-
-    return total(total, types.float32, vector), generate
-
-
-@njit(cache=True, nogil=True)
+@kernel()
 def convolve(x: NDArray, panels: NDArray, bias: NDArray, padding: int, out: NDArray, winners: NDArray) -> None:
     """Fill `out` and `winners`, both (n, pooled height, pooled width, filters).
 
@@ -98,7 +37,7 @@ def convolve(x: NDArray, panels: NDArray, bias: NDArray, padding: int, out: NDAr
         for panel in range(len(panels)):
             for pixel in range(rows * columns):
                 for lane in range(0, lanes, NARROW):
-                    store(flat, pixel * lanes + lane, load(bias[panel], lane, NARROW))
+                    store(flat, (pixel * lanes + lane,), _load_narrow(bias, (panel, lane)))
             for tap in range(size):
                 weights = panels[panel, tap].reshape(-1)
                 for left in range(0, size, taps_at_once):
@@ -109,15 +48,15 @@ def convolve(x: NDArray, panels: NDArray, bias: NDArray, padding: int, out: NDAr
                             at, shift = (row * columns + column) * lanes, column * channels * lanes
                             inputs = range(starts[line, column + left], starts[line, column + right])
                             if lanes == WIDE:
-                                wide = load(flat, at, WIDE)
+                                wide = _load_wide(flat, (at,))
                                 for k in inputs:
-                                    wide = add_scaled(wide, values[k], load(weights, places[k] - shift, WIDE))
-                                store(flat, at, wide)
+                                    wide = wide + values[k] * _load_wide(weights, (places[k] - shift,))
+                                store(flat, (at,), wide)
                             else:
-                                narrow = load(flat, at, NARROW)
+                                narrow = _load_narrow(flat, (at,))
                                 for k in inputs:
-                                    narrow = add_scaled(narrow, values[k], load(weights, places[k] - shift, NARROW))
-                                store(flat, at, narrow)
+                                    narrow = narrow + values[k] * _load_narrow(weights, (places[k] - shift,))
+                                store(flat, (at,), narrow)
             _pool(sums, panel * lanes, out[image], winners[image])
 
 
@@ -139,7 +78,7 @@ def _list_inputs(image: NDArray, padding: int, lanes: int, values: NDArray, plac
 
 @njit(nogil=True)
 def _pool(sums: NDArray, first: int, out: NDArray, winners: NDArray) -> None:
-    """As in torch, the first of equals wins, and NaN beats any number."""
+    """Pool each 2 × 2 block of `sums`. As in torch, the first of equals wins, and NaN beats any number."""
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
             top, left = np.uint64(2 * row), np.uint64(2 * column)
@@ -158,7 +97,7 @@ def _duel(best: np.float32, winner: np.int32, value: np.float32, corner: int) ->
     return value if wins else best, np.int32(corner) if wins else winner
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def spread(gradient: NDArray, winners: NDArray, panels: NDArray, strips: NDArray, canvas: NDArray) -> None:
     """Add each winner's gradient times its filter to its window of `canvas`, the padded images.
 
@@ -174,13 +113,13 @@ def spread(gradient: NDArray, winners: NDArray, panels: NDArray, strips: NDArray
         for part in range(len(panels)):
             weights = panels[part].reshape(-1)
             for pixel in range(count):
-                total = load(zeros, 0, WIDE)
+                total = _load_wide(zeros, (0,))
                 for k in range(starts[pixel], starts[pixel + 1]):
-                    total = add_scaled(total, values[k], load(weights, filters[k] * WIDE, WIDE))
-                store(sums, 0, total)
+                    total = total + values[k] * _load_wide(weights, (filters[k] * WIDE,))
+                store(sums, (0,), total)
                 for strip in range(WIDE // STRIP):
                     at = windows[pixel] + strips[part, strip]
-                    store(pixels, at, add_scaled(load(pixels, at, STRIP), 1, load(sums, strip * STRIP, STRIP)))
+                    store(pixels, (at,), _load_strip(pixels, (at,)) + _load_strip(sums, (strip * STRIP,)))
 
 
 @njit(nogil=True)

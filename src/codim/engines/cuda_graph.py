@@ -11,7 +11,7 @@ _WARM_UP_CALLS = 2
 
 
 class Graphed:
-    """Wraps a function of tensors, floats and Nones. It is captured once per shape of its first argument."""
+    """A function of tensors, floats and Nones that is captured once per shape of its first argument."""
 
     def __init__(self, step: Callable[..., Any], device: torch.device) -> None:
         self.step, self.device = step, device
@@ -32,8 +32,12 @@ class Graphed:
             ]
         slots = self.slots[shape]
         for slot, value in zip(slots, arguments, strict=True):
-            if slot is not None and value is not None:
-                slot.copy_(value) if isinstance(value, Tensor) else slot.fill_(value)
+            if slot is None or value is None:
+                continue
+            if isinstance(value, Tensor):
+                slot.copy_(value)
+            else:
+                slot.fill_(value)
         self.calls[shape] += 1
         if self.calls[shape] <= _WARM_UP_CALLS:  # real steps, on a side stream as capturing requires
             self.stream.wait_stream(torch.cuda.current_stream())

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from codim.kernels import kernel
 
 
 class Dense(NamedTuple):
-    """It shares the weights' memory, and overwrites the gradient that it is given."""
+    """A dense layer. It shares the weights' memory, and overwrites the gradient that it is given."""
 
     weight: NDArray
     bias: NDArray
@@ -29,7 +30,7 @@ class Dense(NamedTuple):
             _through_activation(gradient, out, self.relu)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_bias(out: NDArray, bias: NDArray, relu: bool) -> None:
     zero = out.dtype.type(0)
     for i in range(len(out)):
@@ -38,7 +39,7 @@ def _add_bias(out: NDArray, bias: NDArray, relu: bool) -> None:
             out[i, j] = zero if relu and z <= 0 else z
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _through_activation(gradient: NDArray, out: NDArray, relu: bool) -> None:
     zero, one = out.dtype.type(0), out.dtype.type(1)
     for i in range(len(out)):

@@ -1,11 +1,12 @@
 """Compiled distances to single half-spaces within a box: the lower bounds behind the exact radius."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from codim.kernels import kernel
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+
+@kernel(fastmath={"reassoc"})
 def halfspace_distance(normal: NDArray, offset: float, low: NDArray, high: NDArray, norm: float) -> float:
     """The least ‖δ‖ with normal·δ ≥ offset and low ≤ δ ≤ high, or inf. Vectors are (d,); the box holds 0.
 
@@ -34,7 +35,7 @@ def halfspace_distance(normal: NDArray, offset: float, low: NDArray, high: NDArr
         time, stopped_before = max(time, (offset - progress) / rate), stopped
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def bisector(points: NDArray, x: NDArray, target: int, guard: int, normal: NDArray) -> float:
     """Fill `normal` (d,) and return the offset: x + δ is nearer the target when normal·δ > offset."""
     offset = 0.0
@@ -45,13 +46,13 @@ def bisector(points: NDArray, x: NDArray, target: int, guard: int, normal: NDArr
     return offset
 
 
-@njit(cache=True, nogil=True, fastmath=False)
+@kernel(fastmath=False)
 def _midpoint_from(origin: float, first: float, second: float) -> float:
-    """Compiled apart so that the subtractions stay first, which keeps data far from 0 accurate."""
+    """The midpoint less the origin. Compiled apart, it subtracts first, which keeps data far from 0 accurate."""
     return ((first - origin) + (second - origin)) / 2
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def bisectors(points: NDArray, x: NDArray, target: int, guards: NDArray) -> tuple[NDArray, NDArray]:
     """Normals (m, d) and offsets (m,) of the target's bisectors with each of the `guards` (m,)."""
     normals, offsets = np.empty((len(guards), len(x))), np.empty(len(guards))
@@ -60,7 +61,7 @@ def bisectors(points: NDArray, x: NDArray, target: int, guards: NDArray) -> tupl
     return normals, offsets
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def most_promising(
     points: NDArray,
     x: NDArray,

@@ -1,17 +1,15 @@
 """The nearest error of a linear classifier within a box, one point at a time."""
 
-# For Numba's cache, a digest of the files compiled into this one: 0fc8069b76a7
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines.halfspaces import halfspace_distance
+from codim.kernels import kernel
 
 ROUNDING = 2.0**-49  # a float64 sum's error, as a share of the sum of its terms' sizes
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def nearest_error(
     w: NDArray,
     lengths: NDArray,
@@ -59,7 +57,7 @@ def nearest_error(
     return min(lower, upper), upper, witness
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _crossing(normal: NDArray, offset: float, x: NDArray, low: NDArray, high: NDArray, norm: float) -> NDArray:
     """The nearest point of the box with normal·(point − x) ≥ offset, or else the corner that comes closest."""
     # Measured in units of its own speed, each coordinate moves for the same time: an L∞ distance.

@@ -31,7 +31,7 @@ _MOST_RESPONSE = 100.0  # keeps M far enough from singular for rounding not to m
 
 
 @compiled
-def undecided(units: NDArray, i: int) -> bool:
+def is_undecided(units: NDArray, i: int) -> bool:
     return (units[A, i] < 0) & (units[LOWER, i] < 0) & (units[UPPER, i] > 0)
 
 
@@ -41,7 +41,7 @@ def enlist(rows: NDArray, units: NDArray, count: int) -> tuple[NDArray, NDArray]
     members, response, k = np.empty(count, np.int64), np.empty((count, count)), 0
     for i in range(len(rows)):
         units[CURVATURE, i] = 0.0
-        if k < count and undecided(units, i):
+        if k < count and is_undecided(units, i):
             members[k] = i
             for other in range(k + 1):
                 product, partner = 0.0, members[other]
@@ -70,7 +70,7 @@ def retire(units: NDArray, members: NDArray, response: NDArray) -> tuple[NDArray
     kept, count, column = np.empty(len(members), np.int64), 0, np.empty(len(members))
     for k in range(len(members)):
         i = members[k]
-        if undecided(units, i):
+        if is_undecided(units, i):
             kept[count] = k
             count += 1
         elif units[CURVATURE, i] > 0:

@@ -4,8 +4,26 @@ import math
 
 from numpy.typing import NDArray
 
-from codim.engines import relu_relaxation as dual
-from codim.engines.relu_relaxation import BEST, DELTA, HIGH, LEAK, LOW, MOVED, A, Y, Z, compiled
+from codim.engines.relu_relaxation import (
+    BEST,
+    DELTA,
+    HIGH,
+    INTERCEPT,
+    LEAK,
+    LEFT,
+    LOW,
+    LOWER,
+    MOVED,
+    RIGHT,
+    SLOPE,
+    UPPER,
+    A,
+    Y,
+    Z,
+    ascend,
+    combine,
+    compiled,
+)
 
 _FAR = 1e300  # stands for no bound, and gives 0 when multiplied by 0
 
@@ -54,23 +72,24 @@ def try_ray(units: NDArray, space: NDArray, c: float, length: float, limit: floa
 def descend(
     rows: NDArray, units: NDArray, space: NDArray, c: float, limit: float, careful: bool
 ) -> tuple[float, float]:
-    """From y, keep replacing each concave term by its tangent and solving the convex rest. This spoils `units`.
+    """Descend from y: keep replacing each concave term by its tangent and solving the convex rest.
 
     Return the distance to a new best error within `limit` (or inf), and an estimate of this lead's radius.
+    This spoils `units`.
     """
     sigma, found, length = limit, math.inf, math.inf
     for turn in range(30 if careful else 10):
         for i in range(len(rows)):
             a, leak = units[A, i], units[LEAK, i]
             tangent = a if units[Y, i] > 0 else leak
-            units[dual.LEFT, i], units[dual.RIGHT, i] = (leak, a) if a > 0 and turn else (tangent, tangent)
+            units[LEFT, i], units[RIGHT, i] = (leak, a) if a > 0 and turn else (tangent, tangent)
             if turn == 0:
-                units[dual.SLOPE, i], units[dual.INTERCEPT, i] = tangent, 0.0
-                units[dual.LOWER, i], units[dual.UPPER, i] = -_FAR, _FAR
+                units[SLOPE, i], units[INTERCEPT, i] = tangent, 0.0
+                units[LOWER, i], units[UPPER, i] = -_FAR, _FAR
         if turn == 0:
-            dual.combine(rows, units, space)
+            combine(rows, units, space)
         before = length
-        sigma, length, _ = dual.ascend(rows, units, space, c, limit, sigma, 0.0, careful and turn > 1)
+        sigma, length, _ = ascend(rows, units, space, c, limit, sigma, 0.0, careful and turn > 1)
         if not 0 < length < math.inf:
             return found, found
         found = min(found, try_ray(units, space, c, length, min(limit, found)))

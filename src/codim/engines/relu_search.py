@@ -1,17 +1,15 @@
 """Branch and bound for the nearest error of a network with one hidden ReLU layer. `relu_relaxation` has the terms."""
 
 import math
-import zlib
-from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines import relu_curvature as curvature
 from codim.engines import relu_relaxation as dual
 from codim.engines.relu_descent import descend, try_ray
 from codim.engines.relu_relaxation import BEST, CURVATURE, HIGH, LEAK, LOW, LOWER, ROUNDING, UPPER, A, Y, Z, compiled
+from codim.kernels import kernel
 from codim.progress import DONE, STOPPED
 
 _GAP = 6e-7  # the search proves that no error is this share nearer than the best
@@ -21,8 +19,6 @@ _FEWEST_CURVED, _MOST_CURVED = 4, 256  # undecided units between which curvature
 _MOST_WAITING = 256  # nodes; beyond them the search goes depth first, which bounds its memory
 _CAREFUL = np.True_  # a plain True would make Numba compile its callee a second time
 _LENGTH, _LEAST, _MOST = range(3)  # rows of `spans`: each row's length, and its range over the box
-# Numba's cache watches only this file. It does key on default arguments, so one of them stands for the other files.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("relu_*.py"))))
 
 
 @compiled
@@ -69,10 +65,10 @@ def _gather(
 
 
 @compiled
-def _undecided(units: NDArray) -> int:
+def _count_undecided(units: NDArray) -> int:
     count = 0
     for i in range(units.shape[1]):
-        count += curvature.undecided(units, i)
+        count += curvature.is_undecided(units, i)
     return count
 
 
@@ -81,7 +77,7 @@ def _weakest(units: NDArray, curved: bool, sigma: float) -> int:
     """The undecided unit that the relaxation serves worst."""
     chosen, most = 0, 0.0
     for i in range(units.shape[1]):
-        if curvature.undecided(units, i):
+        if curvature.is_undecided(units, i):
             loss = -units[LOWER, i] * units[UPPER, i] / (units[UPPER, i] - units[LOWER, i])
             if curved:
                 loss = 1e-3 * loss + math.sqrt(max(curvature.spread(units, i, units[CURVATURE, i], sigma), 0.0))
@@ -108,7 +104,7 @@ def _search(
                 if waiting[k][0] < waiting[-1][0]:
                     waiting[k], waiting[-1] = waiting[-1], waiting[k]
         proved, sigma, units, members, response = waiting.pop()
-        used, plunging, stalls, gap, count = used + 1, False, 0, math.inf, _undecided(units)
+        used, plunging, stalls, gap, count = used + 1, False, 0, math.inf, _count_undecided(units)
         while proved < eps:
             if len(members) and count < _FEWEST_CURVED:
                 members, response, stalls, gap = nobody, no_response, 0, math.inf
@@ -141,7 +137,7 @@ def _search(
                 else dual.cut(units, eps, length, floor)
             ):
                 break
-            before, gap, count = gap, min(gap, eps - max(floor, -eps)), _undecided(units)
+            before, gap, count = gap, min(gap, eps - max(floor, -eps)), _count_undecided(units)
             if gap < 0.85 * before:
                 continue
             stalls += 1
@@ -249,7 +245,7 @@ def _bracket(
     return lower
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def nearest_errors(
     basis: NDArray,
     z: NDArray,
@@ -261,7 +257,6 @@ def nearest_errors(
     known: NDArray,
     nodes: int,
     state: NDArray,
-    _sources: int = _SOURCES,
 ) -> tuple[NDArray, NDArray]:
     """Lower ends (n,), and the nearest errors δ (n, r) found within `known` (n,), or NaN.
 

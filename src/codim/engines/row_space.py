@@ -1,7 +1,6 @@
 """The fast engine: prepares a shallow network's matrices for the row-space kernel."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,11 +14,6 @@ from codim.engines.row_space_products import first_layer, product
 from codim.engines.row_space_vectors import LANES
 from codim.models.structure import ShallowWeights, with_two_logits
 from codim.runtime import Scalar
-
-if TYPE_CHECKING:
-    from codim.training.adversary import FusedStep, Opponent
-    from codim.training.batches import Batches
-    from codim.training.learners import Learner
 
 _CHUNK_VALUES = 2**20
 _LARGEST_GRAM = 8192  # units; 256 MB
@@ -43,15 +37,15 @@ def _costs(hidden: int, inputs: int, rivals: int, steps: int, points: int) -> tu
 def ascend_row_space(
     weights: ShallowWeights, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
 ) -> Perturbed:
-    """Gives what `ascend` gives, up to rounding."""
+    """Give what `ascend` gives, up to rounding."""
     shape, radii = tuple(x.shape), np.array(budgets, float)
     clean = np.ascontiguousarray(x.numpy()).reshape(shape[0], -1)
     cube = None if noise is None else np.ascontiguousarray(noise.numpy()).reshape(clean.shape)
-    points, stalled = attack(weights, clean, first_layer(clean, weights.w1), y.numpy(), radii, ascent, cube)
+    points, stalled = attack_arrays(weights, clean, first_layer(clean, weights.w1), y.numpy(), radii, ascent, cube)
     return Perturbed(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
 
 
-def attack(
+def attack_arrays(
     weights: ShallowWeights,
     clean: NDArray,
     products: NDArray,
@@ -101,15 +95,3 @@ def attack(
             climbed = product(c[0], w1) @ lift if len(lift) else product(c[0], basis)
             move_products(products[rows], live, climbed, start, a[0], shrinks)
     return points, stalled
-
-
-def fused_step(opponent: Opponent, learner: Learner, batches: Batches) -> FusedStep | None:
-    """One step for both the attack and the update, if this engine is the one and `shallow_gradients` the other."""
-    if getattr(opponent.engine, "func", None) is not ascend_row_space:
-        return None
-    from codim.engines.row_space_training import RowSpaceStep
-    from codim.engines.shallow_update import ArrayLearner, shallow_gradients
-
-    if isinstance(learner, ArrayLearner) and learner.gradients is shallow_gradients and learner.columns is None:
-        return RowSpaceStep(learner, opponent.ascent, opponent.eps, batches)
-    return None

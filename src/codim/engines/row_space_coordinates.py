@@ -1,16 +1,14 @@
 """Compiled loops that take points into the row-space kernel's hidden-unit coordinates, and back out."""
 
-# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
-
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines.row_space_vectors import LANES, load, store, where
+from codim.kernels import kernel
 
-_compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+_compiled = kernel(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 
 
 @_compiled
@@ -65,7 +63,7 @@ def project_start(noise: NDArray, lifted: NDArray, eps: float) -> tuple[NDArray,
 
 @_compiled
 def active_contrasts(z: NDArray, start: NDArray, y: NDArray, w2: NDArray) -> NDArray:
-    """active ⊙ (w2[rival] − w2[y]) at the start, as (n · rivals, h)."""
+    """The contrasts active ⊙ (w2[rival] − w2[y]) at the start, as (n · rivals, h)."""
     rivals = len(w2) - 1
     contrasts = np.empty((len(z) * rivals, z.shape[1]), z.dtype)
     for i in range(len(z)):

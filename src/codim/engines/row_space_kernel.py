@@ -7,8 +7,6 @@ A step is a chain of roots and divisions, each waiting for the last. So a block 
 lane of a vector. A set of its points, or of a point's units, is an integer with a bit for each.
 """
 
-# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
-
 import math
 from typing import Any
 
@@ -30,10 +28,11 @@ from codim.engines.row_space_vectors import (
     total,
     where,
 )
+from codim.kernels import kernel
 
 # Reordered sums let the loops vectorise. NaN keeps its meaning, so that divergence shows.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
-_compiled = njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+_compiled = kernel(fastmath=_REORDER, error_model="numpy")
 _inlined = njit(forceinline=True, fastmath=_REORDER, error_model="numpy")
 _BLOCK_VALUES = 2**16  # of a block's rows, which should stay in the processor's cache
 _Z, _P, _C, _U, _GU, _CONTRAST = range(6)  # a point's rows; the last comes once for each rival
@@ -72,7 +71,7 @@ def climb(
     a_out, stalled = np.empty((len(budgets), n), z.dtype), np.empty((len(budgets), n), np.bool_)
     block = max(1, min(BLOCK, _BLOCK_VALUES // ((_CONTRAST + rivals) * h + rivals * width)))
     # Budgets share a point's path up to its first projection: the fork, which is kept in the slot `block` further on.
-    rows, pull = _aligned(2 * block, _CONTRAST + rivals, h, z), _aligned(2 * block, rivals, width, z)
+    rows, pull = _aligned_empty(2 * block, _CONTRAST + rivals, h, z), _aligned_empty(2 * block, rivals, width, z)
     active, numbers = np.empty((2 * block, h // LANES), np.int64), np.zeros((_FLIP_BY_PUSHING + 1, 2 * BLOCK))
     offset, share, mixed = np.empty((block, rivals)), np.ones(rivals), np.empty(width, z.dtype)
 
@@ -117,20 +116,20 @@ def climb(
                 going = _take_step(numbers, moving, k, reached, eps)
                 if not going or eps == 0:
                     break
-                stale = flipping = going if rivals > 1 else _with_flips(going, rows, active, numbers)
+                stale = flipping = going if rivals > 1 else _flipping_points(going, rows, active, numbers)
                 while flipping:
                     i, flipping = lowest(flipping), flipping & (flipping - 1)
                     _commit(i, rows, active, numbers, basis, pull)
             for i in range(count):
                 for j in range(0, h, LANES):
-                    store(c_out, (b, first + i, j), _gathered(i, j, _C, _U, rows, numbers))
+                    store(c_out, (b, first + i, j), _row_after_steps(i, j, _C, _U, rows, numbers))
                 a_out[b, first + i], stalled[b, first + i] = numbers[_A, i], not numbers[_SLOPE_SQUARE, i] > 0
             _copy(forked, block, 0, rows, pull, active, numbers)  # the others have ended, in any larger ball too
     return c_out, a_out, stalled
 
 
 @_inlined
-def _aligned(slots: int, rows: int, columns: int, like: NDArray) -> NDArray:
+def _aligned_empty(slots: int, rows: int, columns: int, like: NDArray) -> NDArray:
     """An empty array in which no vector lies across two cache lines."""
     size = slots * rows * columns
     spacious = np.empty(size + LANES, like.dtype)
@@ -201,14 +200,14 @@ def _copy(
 
 
 @_inlined
-def _gathered(i: int, j: int, row: int, direction: int, rows: NDArray, numbers: NDArray) -> Any:
-    """p or c from unit j on, after the gathered steps."""
+def _row_after_steps(i: int, j: int, row: int, direction: int, rows: NDArray, numbers: NDArray) -> Any:
+    """The row p or c from unit j on, after the gathered steps."""
     return numbers[_KEEP, i] * load(rows, (i, row, j)) + numbers[_PUSH, i] * load(rows, (i, direction, j))
 
 
 @_inlined
-def _with_flips(points: int, rows: NDArray, active: NDArray, numbers: NDArray) -> int:
-    """Those of the `points` in which the gathered steps flip a unit."""
+def _flipping_points(points: int, rows: NDArray, active: NDArray, numbers: NDArray) -> int:
+    """The set of the `points` in which the gathered steps flip a unit."""
     risk = (1 - load_block(numbers, (_KEEP, 0))) * load_block(numbers, (_FLIP_BY_SHRINKING, 0))
     risk = risk + load_block(numbers, (_PUSH, 0)) * load_block(numbers, (_FLIP_BY_PUSHING, 0))
     points, found = points & ~(risk < 0.99), 0
@@ -216,7 +215,7 @@ def _with_flips(points: int, rows: NDArray, active: NDArray, numbers: NDArray) -
         i, points, flips = lowest(points), points & (points - 1), 0
         for part in range(active.shape[1]):
             j = part * LANES
-            flips |= (load(rows, (i, _Z, j)) + _gathered(i, j, _P, _GU, rows, numbers) > 0) ^ active[i, part]
+            flips |= (load(rows, (i, _Z, j)) + _row_after_steps(i, j, _P, _GU, rows, numbers) > 0) ^ active[i, part]
         found |= (flips != 0) << i
     return found
 
@@ -226,7 +225,7 @@ def _commit(i: int, rows: NDArray, active: NDArray, numbers: NDArray, basis: NDA
     """Apply the gathered steps to p and c. Switch the units that flip, and add or remove their part of each pull."""
     for part in range(active.shape[1]):
         j = part * LANES
-        p, c = _gathered(i, j, _P, _GU, rows, numbers), _gathered(i, j, _C, _U, rows, numbers)
+        p, c = _row_after_steps(i, j, _P, _GU, rows, numbers), _row_after_steps(i, j, _C, _U, rows, numbers)
         store(rows, (i, _P, j), p)
         store(rows, (i, _C, j), c)
         on = load(rows, (i, _Z, j)) + p > 0

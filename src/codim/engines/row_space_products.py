@@ -1,33 +1,33 @@
 """Matrix products that skip zeros. Few units are active at any one point, and data of high codimension is mostly 0."""
 
-# For Numba's cache, a digest of the files compiled into this one: 3bf78b2e8d63
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines.row_space_vectors import STRIP, load_strip, lowest, store, where
+from codim.kernels import kernel
 
-_compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
 _SPARSE = 4  # BLAS is quicker unless fewer than one entry in this many is non-zero
 
 
 def product(a: NDArray, b: NDArray, out: NDArray | None = None, *, transposed: bool = False) -> NDArray:
-    """a·b or aᵀ·b of C-contiguous arrays, quickest where `a` is mostly zeros. In a·b, `a` may end in spare zeros."""
-    out = np.empty((a.shape[transposed], b.shape[1]), b.dtype) if out is None else out
+    """The product a·b or aᵀ·b of C-contiguous arrays, quickest where `a` is mostly zeros.
+
+    In a·b, `a` may end in spare zeros.
+    """
+    out = np.empty((a.shape[1] if transposed else len(a), b.shape[1]), b.dtype) if out is None else out
     if a.shape[1] < STRIP or b.shape[1] < STRIP or not _sparse_product(a, b, out, transposed):
         np.matmul(a.T if transposed else a[:, : len(b)], b, out=out)
     return out
 
 
 def first_layer(x: NDArray, w1: NDArray, used: NDArray | None = None) -> NDArray:
-    """x·w1ᵀ, quickest where most columns of `x` are zero. Pass the others as `used`, if they are known."""
+    """The product x·w1ᵀ, quickest where most columns of `x` are zero. Pass the others as `used`, if they are known."""
     if x.shape[1] > 32 and _SPARSE * len(used := _used_columns(x) if used is None else used) < x.shape[1]:
         x, w1 = x.take(used, axis=1), w1.take(used, axis=1)  # type: ignore[arg-type]
     return x @ w1.T
 
 
-@_compiled
+@kernel(fastmath={"reassoc", "contract", "nsz"})
 def _used_columns(x: NDArray) -> NDArray:
     mass = np.zeros(x.shape[1], x.dtype)
     for i in range(len(x)):
@@ -36,7 +36,7 @@ def _used_columns(x: NDArray) -> NDArray:
     return np.flatnonzero(mass)
 
 
-@_compiled
+@kernel(fastmath={"reassoc", "contract", "nsz"})
 def _sparse_product(a: NDArray, b: NDArray, out: NDArray, transposed: bool) -> bool:
     """Fill `out`, or give up as soon as `a` proves dense."""
     (n, width), columns, found, one = out.shape, a.shape[1] if transposed else len(b), 0, np.uint64(1)

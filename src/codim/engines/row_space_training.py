@@ -2,27 +2,31 @@
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent
+from codim.attacks.ascent import Ascent, Engine
 from codim.attacks.balls import cube_noise
-from codim.engines.row_space import attack
+from codim.engines.row_space import ascend_row_space, attack_arrays
 from codim.engines.row_space_products import first_layer, product
-from codim.engines.shallow_update import ArrayLearner
+from codim.engines.shallow_update import ArrayLearner, shallow_gradients
 from codim.engines.update_kernel import logit_gradient
+from codim.kernels import kernel
 from codim.models.structure import ShallowWeights
-from codim.training.batches import Batches, Shuffled
 
 
 class RowSpaceStep:
-    """Gives what `Opponent.perturb` and then `Learner.update` give, up to rounding."""
+    """An attack and then an update, as one step. `used` has the inputs that are not always 0, if they are known."""
 
-    def __init__(self, learner: ArrayLearner, ascent: Ascent, eps: float, batches: Batches) -> None:
-        self.learner, self.ascent, self.eps = learner, ascent, eps
+    def __init__(self, learner: ArrayLearner, ascent: Ascent, eps: float, used: NDArray | None) -> None:
+        self.learner, self.ascent, self.eps, self.used = learner, ascent, eps, used
         self.weights = ShallowWeights(*learner.arrays)
-        self.used = np.flatnonzero(batches.x.numpy().any(0)) if isinstance(batches, Shuffled) else None
+
+    @staticmethod
+    def fits(engine: Engine, learner: ArrayLearner) -> bool:
+        """Whether the attack runs in the row space, and the learner updates all the weights of a shallow network."""
+        in_row_space = getattr(engine, "func", None) is ascend_row_space
+        return in_row_space and learner.gradients is shallow_gradients and learner.columns is None
 
     def draw(self, rng: np.random.Generator, x: Tensor) -> Tensor:
         """The very numbers of `cube_noise`, so that a seed means the same run in every engine."""
@@ -37,7 +41,8 @@ class RowSpaceStep:
         weights, clean, labels = self.weights, np.ascontiguousarray(x.numpy()), y.numpy()
         hidden, radii = first_layer(clean, weights.w1, self.used), np.array([self.eps * strength])
         follow = clean.shape[1] > len(weights.w1)  # with fewer inputs than units, a new forward pass costs less
-        points = attack(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, follow)[0][0]
+        found, _ = attack_arrays(weights, clean, hidden, labels, radii, self.ascent, noise.numpy(), strength, follow)
+        points = found[0]
         if not follow:
             np.matmul(points, weights.w1.T, out=hidden)
         loss, *later = logit_gradient(hidden, weights.b1, weights.w2, weights.b2, labels)
@@ -45,7 +50,7 @@ class RowSpaceStep:
         return float(loss)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _uniform(state: NDArray, count: int) -> NDArray:
     """Numbers in [−1, 1], two from each word of Doty-Humphrey's generator SFC64, whose `state` moves on."""
     a, b, c, counter = state[0], state[1], state[2], state[3]

@@ -31,7 +31,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _operation(define: Callable[..., Any]) -> Callable[..., Any]:
-    """`define` gets a typing context and the arguments' types. Compiled code passes only the arguments."""
+    """Make an intrinsic. `define` gets a typing context and the arguments' types; callers pass only the arguments."""
     operation: Callable[..., Any] = intrinsic(define)
     return operation
 
@@ -45,7 +45,9 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: 
     return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
 
 
-def _loader(width: int) -> Callable[..., Any]:
+def loader(width: int) -> Callable[..., Any]:
+    """Make the operation (array, index) → `width` numbers from there on, along the last axis."""
+
     def load(_: Any, array: Any, index: Any) -> Any:
         lanes = Lanes(array.dtype, width)
 
@@ -57,8 +59,7 @@ def _loader(width: int) -> Callable[..., Any]:
     return _operation(load)
 
 
-# (array, index) → that many numbers from there on, along the last axis
-load, load_block, load_strip = _loader(LANES), _loader(BLOCK), _loader(STRIP)
+load, load_block, load_strip = loader(LANES), loader(BLOCK), loader(STRIP)
 
 
 @_operation
@@ -92,7 +93,7 @@ def total(_: Any, lanes: Any) -> Any:
 
 @_operation
 def largest(_: Any, lanes: Any) -> Any:
-    """Of lanes that hold no NaN."""
+    """The greatest of lanes that hold no NaN."""
     return lanes.real(lanes), lambda _, builder, __, arguments: _call(
         builder, "vector.reduce.fmax", lanes, *arguments, flags=("nnan", "nsz")
     )

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from codim.engines.update_kernel import descend, logit_gradient
 from codim.runtime import Scalar
-from codim.training.recipe import ADAM_BETAS, ADAM_EPSILON, Recipe
 
 # (each layer's weight and bias, x, y) → the mean loss, and its gradient in each of those arrays
 Gradients = Callable[[Sequence[NDArray], NDArray, NDArray], tuple[float, list[NDArray]]]
@@ -23,10 +22,21 @@ def shallow_gradients(arrays: Sequence[NDArray], x: NDArray, y: NDArray) -> tupl
 
 
 class ArrayLearner:
-    """Only the inputs in `columns` may be non-zero. The others' weights get no gradient, and are skipped."""
+    """Descent on a network's arrays: by Adam with the settings `adam` (β₁, β₂, ε), or by SGD if that is None.
 
-    def __init__(self, arrays: list[NDArray], gradients: Gradients, recipe: Recipe, columns: NDArray | None) -> None:
-        self.arrays, self.gradients, self.recipe, self.columns = arrays, gradients, recipe, columns
+    Only the inputs in `columns` may be non-zero. The others' weights get no gradient, and are skipped.
+    """
+
+    def __init__(
+        self,
+        arrays: list[NDArray],
+        gradients: Gradients,
+        columns: NDArray | None,
+        weight_decay: float,
+        adam: tuple[float, float, float] | None,
+    ) -> None:
+        self.arrays, self.gradients, self.columns = arrays, gradients, columns
+        self.weight_decay, self.adam = float(weight_decay), adam
         self.moments = [np.zeros((2, array.size), array.dtype) for array in (self._used(arrays[0]), *arrays[1:])]
         self.count = np.zeros(1, np.int64)
 
@@ -39,12 +49,11 @@ class ArrayLearner:
         return float(loss)
 
     def descend(self, arrays: Sequence[NDArray], gradients: list[NDArray], rate: float) -> None:
-        """The optimiser's step."""
+        """Take the optimiser's step."""
         self.count[0] = count = int(self.count[0]) + 1
-        adam_step = count if self.recipe.optimizer == "adam" else 0
-        settings = float(rate), float(self.recipe.weight_decay), adam_step, *ADAM_BETAS, ADAM_EPSILON
+        adam = (count, *self.adam) if self.adam else (0, 0.0, 0.0, 0.0)
         for array, gradient, moments in zip(arrays, gradients, self.moments, strict=True):
-            descend(array.ravel("K"), gradient.ravel("K"), moments, *settings)
+            descend(array.ravel("K"), gradient.ravel("K"), moments, float(rate), self.weight_decay, *adam)
 
     def state(self) -> dict[str, Tensor]:
         return {str(index): torch.from_numpy(array) for index, array in enumerate([*self.moments, self.count])}

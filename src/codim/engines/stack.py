@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.blocks import for_each_block, thread_count
-from codim.engines import SWITCHED_OFF
+from codim.errors import NonFiniteScores
 from codim.models.classifier import Classifier
 from codim.models.logits import BAD_LOGITS
 from codim.models.structure import Structure, with_two_logits
@@ -56,7 +56,7 @@ class Stack:
 
         self.in_blocks(work, len(x))
         if not np.isfinite(logits).all():
-            raise ValueError(BAD_LOGITS)
+            raise NonFiniteScores(BAD_LOGITS)
         return logits.argmax(1)
 
     def in_blocks(self, work: Callable[[slice], None], count: int, passes: int = 1) -> None:
@@ -70,7 +70,7 @@ class Stack:
 
 def stack_of(structure: Structure, x: Tensor) -> Stack | None:
     """The network on points like `x`, if it is made of the layers here and runs on the CPU."""
-    if not (structure.arrays and x.is_cpu) or (structure.front and "convolution" in SWITCHED_OFF):
+    if not (structure.arrays and x.is_cpu):
         return None
     from codim.engines.dense import Dense
 
@@ -97,7 +97,7 @@ def stack_of(structure: Structure, x: Tensor) -> Stack | None:
 
 
 def labeller(classifier: Classifier, example: Tensor) -> Callable[[Tensor], NDArray]:
-    """`predict`, up to rounding, for many batches like `example`."""
+    """A function that gives what `predict` gives, up to rounding, for many batches like `example`."""
     return (stack_of(classifier.structure(example), example) or classifier).predict
 
 

@@ -13,6 +13,7 @@ from codim.attacks.ascent import BAD_GRADIENT, Ascent, Perturbed, walk
 from codim.attacks.balls import Ball
 from codim.engines.stack import Stack
 from codim.engines.step_kernel import advance, steepen, weigh_rivals
+from codim.errors import NonFiniteScores
 from codim.models.logits import BAD_LOGITS
 from codim.runtime import Scalar
 
@@ -43,7 +44,7 @@ def ascend_stack(
     *,
     checked: bool = True,
 ) -> Perturbed:
-    """Gives what `ascend` gives, up to rounding. The labels must be among the stack's classes."""
+    """Give what `ascend` gives, up to rounding. The labels must be among the stack's classes."""
     (count, *shape), clean, labels = x.shape, _rows(x.numpy()), y.numpy()
     start = clean if noise is None else _rows(Ball(x, budgets[0], ascent.threat).start(noise).numpy())
     low, high = map(float, ascent.threat.bounds or (-math.inf, math.inf))
@@ -57,7 +58,7 @@ def ascend_stack(
             direction = _rows(stack.backward(logits, memos))
             masses = steepen(direction, margins, by_sign, floor)
             if checked and not math.isfinite(margins.sum() + masses.max()):
-                raise ValueError(BAD_GRADIENT if np.isfinite(margins).all() else BAD_LOGITS)
+                raise ValueError(BAD_GRADIENT) if np.isfinite(margins).all() else NonFiniteScores(BAD_LOGITS)
             return _Heading(direction, masses == 0)
 
         balls = [_Ball(clean[rows], float(eps), ascent.threat.norm == 2, low, high) for eps in budgets]

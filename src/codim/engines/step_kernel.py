@@ -6,10 +6,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from codim.kernels import kernel
+
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def weigh_rivals(logits: NDArray, y: NDArray) -> NDArray:
     """Return the margins logsumexp(other logits) − true logit (n,), and overwrite `logits` with their gradients.
 
@@ -34,7 +36,7 @@ def weigh_rivals(logits: NDArray, y: NDArray) -> NDArray:
     return margins
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+@kernel(fastmath=_REORDER, error_model="numpy")
 def steepen(gradient: NDArray, margins: NDArray, by_sign: bool, floor: float) -> NDArray:
     """Turn each row into its steepest unit step, and return the sum of its magnitudes (n,).
 
@@ -66,11 +68,11 @@ def steepen(gradient: NDArray, margins: NDArray, by_sign: bool, floor: float) ->
     return masses
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+@kernel(fastmath=_REORDER, error_model="numpy")
 def advance(
     points: NDArray, direction: NDArray, size: float, centre: NDArray, eps: float, l2: bool, low: float, high: float
 ) -> NDArray:
-    """points + size·direction, projected as `Ball` does."""
+    """Return points + size·direction, projected as `Ball` does."""
     real = points.dtype.type
     moved, step, radius, least, most = np.empty_like(points), real(size), real(eps), real(low), real(high)
     for i in range(len(points)):

@@ -9,8 +9,9 @@ on the branch's side. Any prices ≥ 0 give a bound, and subgradient steps raise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from codim.kernels import kernel
 
 LEAF = -1
 _MOMENTUM = 0.7
@@ -71,7 +72,7 @@ class Ascent(NamedTuple):
     steps: int
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def cost_of(costs: NDArray, cells: NDArray, squared: bool) -> float:
     total = 0.0
     for cell in cells:
@@ -79,9 +80,9 @@ def cost_of(costs: NDArray, cells: NDArray, squared: bool) -> float:
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def within_reach(contest: Contest, base: NDArray, low: NDArray, high: NDArray, budget: float) -> Reach:
-    """`base` is the cheapest point of the box. A branch is in reach if its whole path fits the budget."""
+    """The branches whose whole path fits the budget. `base` is the cheapest point of the box."""
     feature, cut, children = contest.feature, contest.cut, contest.children
     costs, values = contest.costs, contest.values
     size = len(feature) // 2 + 1
@@ -130,7 +131,7 @@ def within_reach(contest: Contest, base: NDArray, low: NDArray, high: NDArray, b
     return Reach(nodes[:count].copy(), above[:count], below[: 2 * count], leads[: 2 * count], settled, whole, beyond)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def spans_of(contest: Contest, nodes: NDArray, base: NDArray, low: NDArray, high: NDArray, budget: float) -> Spans:
     count, cuts = len(nodes), contest.cut[nodes]
     features, starts = np.empty(count, np.int64), np.empty(count + 1, np.int64)
@@ -157,7 +158,7 @@ def spans_of(contest: Contest, nodes: NDArray, base: NDArray, low: NDArray, high
     return Spans(features[:used], starts[: used + 1], nearest[:spans], last[:spans], shares, room, owner, right)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def ascend(reach: Reach, spans: Spans, prices: NDArray, limit: float, steps: int) -> Ascent:
     """Raise the bound past `limit`. The branches' `prices` end in the budget's, and are left at their best."""
     above, below, starts, shares = reach.above, reach.below, spans.starts, spans.shares

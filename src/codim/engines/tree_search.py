@@ -1,19 +1,17 @@
 """The cheapest cell in which a tree ensemble errs, by branch and bound. `tree_bound` defines the terms."""
 
-# For Numba's cache, a digest of the files compiled into this one: 3ec01c7e6075
-
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from codim.engines.tree_bound import LEAF, Ascent, Contest, Spans, ascend, cost_of, spans_of, within_reach
+from codim.kernels import kernel
 from codim.progress import STOPPED
 
 CHEAPER = 1 - 1e-9  # an error counts as nearer than another if it costs this share of it
 _FIRST_STEPS, _STEPS = 40, 15  # of the ascent, in the first box and in those that inherit prices
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def is_error(contest: Contest, cells: NDArray, nearest: NDArray) -> bool:
     """Whether the rival may win at the point `cells`. Fills `nearest` with the cheapest point in the same leaves."""
     own, rival, home = 0.0, 0.0, contest.home
@@ -35,8 +33,8 @@ def is_error(contest: Contest, cells: NDArray, nearest: NDArray) -> bool:
     return contest.lead + own - rival <= contest.doubt
 
 
-@njit(cache=True, nogil=True)
-def drawn_in(contest: Contest, error: NDArray) -> NDArray:
+@kernel()
+def draw_in(contest: Contest, error: NDArray) -> NDArray:
     """Move an error's features back, the dearest first, for as long as it stays one."""
     nearest, moved = np.empty_like(error), True
     while moved:
@@ -58,7 +56,7 @@ def drawn_in(contest: Contest, error: NDArray) -> NDArray:
     return error
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def search(
     contest: Contest,
     low: NDArray,
@@ -83,7 +81,7 @@ def search(
         if cost_of(costs, point, squared) >= budget:
             continue
         reach = within_reach(contest, point, low, high, budget)
-        count, prices = len(reach.nodes), _inherited(nodes, prices, reach.nodes, scratch)
+        count, prices = len(reach.nodes), _inherit_prices(nodes, prices, reach.nodes, scratch)
         beyond, done = reach.beyond if beyond < 0 else beyond, done + 8 * (count + len(contest.roots)) + len(point)
         # Where all votes are whole, a rival that loses ties needs one more.
         limit = contest.doubt - (contest.voters > 0 and reach.whole and not contest.loses_ties)
@@ -96,7 +94,7 @@ def search(
             point[spans.features[index]] = spans.nearest[span]
         error = np.empty_like(point)
         if ascent.errs and is_error(contest, point, error):
-            cost = cost_of(costs, drawn_in(contest, error), squared)
+            cost = cost_of(costs, draw_in(contest, error), squared)
             if cost < cheapest:
                 cheapest, found = cost, error
             if hasty:
@@ -107,7 +105,7 @@ def search(
                 continue
         if count:
             low, high = low.copy(), high.copy()
-            f, cut, rightward = _narrowed(spans, ascent, limit, low, high)
+            f, cut, rightward = _narrow_box(spans, ascent, limit, low, high)
             if f >= 0:
                 other_low, other_high = low.copy(), high.copy()
                 if rightward:
@@ -119,8 +117,8 @@ def search(
     return len(stack) == 0, cheapest, found, beyond, done
 
 
-@njit(cache=True, nogil=True)
-def _inherited(nodes: NDArray, prices: NDArray, heirs: NDArray, scratch: NDArray) -> NDArray:
+@kernel()
+def _inherit_prices(nodes: NDArray, prices: NDArray, heirs: NDArray, scratch: NDArray) -> NDArray:
     """The prices of the splits `heirs`, from those of the splits `nodes`."""
     kept = np.full(2 * len(heirs) + 1, prices[-1])
     for branch in range(2 * len(nodes)):
@@ -132,8 +130,8 @@ def _inherited(nodes: NDArray, prices: NDArray, heirs: NDArray, scratch: NDArray
     return kept
 
 
-@njit(cache=True, nogil=True)
-def _narrowed(spans: Spans, ascent: Ascent, limit: float, low: NDArray, high: NDArray) -> tuple[int, int, bool]:
+@kernel()
+def _narrow_box(spans: Spans, ascent: Ascent, limit: float, low: NDArray, high: NDArray) -> tuple[int, int, bool]:
     """Drop the outer spans that hold no error from the box.
 
     Returns a feature and a cut to branch on, and whether to try its right side first. The feature is −1 if the box has

@@ -6,6 +6,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from codim.kernels import kernel
+
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
@@ -25,7 +27,7 @@ def _one_loss(logits: NDArray, label: int, batch: int) -> float:
     return float(lag) + math.log(total)
 
 
-@njit(cache=True, nogil=True, fastmath=_REORDER, error_model="numpy")
+@kernel(fastmath=_REORDER, error_model="numpy")
 def logit_gradient(
     hidden: NDArray, b1: NDArray, w2: NDArray, b2: NDArray, y: NDArray
 ) -> tuple[float, NDArray, NDArray, NDArray]:
@@ -61,7 +63,7 @@ def logit_gradient(
     return loss / n, b1_gradient, w2_gradient, b2_gradient
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def descend(
     weights: NDArray,
     gradient: NDArray,

@@ -56,9 +56,19 @@ class Threat:
 
     def box(self, rows: NDArray) -> tuple[NDArray, NDArray]:
         """The least and greatest values (n, d) that `rows` (n, d) may be changed to."""
-        low, high = self.bounds or (-math.inf, math.inf)
-        fixed = False if self.fixed is None else self.fixed
-        return np.where(fixed, rows, np.minimum(low, rows)), np.where(fixed, rows, np.maximum(high, rows))
+        return _box(rows, self.bounds, self.fixed)
+
+
+def box_around(x: NDArray, bounds: Bounds, fixed: Any) -> tuple[NDArray, NDArray]:
+    """The box of `Threat.box` around the points `x` (n, ...), for an attacker who has no norm."""
+    sides = None if bounds is None else _sides(bounds, x.shape[1:], None)
+    return _box(x.reshape(len(x), -1), sides, _mask(fixed, x.shape[1:], None))
+
+
+def _box(rows: NDArray, bounds: tuple[Any, Any] | None, mask: NDArray | None) -> tuple[NDArray, NDArray]:
+    low, high = bounds or (-math.inf, math.inf)
+    fixed = False if mask is None else mask
+    return np.where(fixed, rows, np.minimum(low, rows)), np.where(fixed, rows, np.maximum(high, rows))
 
 
 def _check_inside(rows: NDArray, sides: tuple[Any, Any]) -> None:

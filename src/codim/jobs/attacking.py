@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.threat import Threat
+from codim.geometry.threat import box_around
 from codim.jobs.contract import Contract, as_numbers
 from codim.jobs.job import Job
 from codim.jobs.trial import Trial
@@ -19,18 +19,18 @@ def examples_of(job: Job, trial: Trial) -> dict[str, Any]:
     attack, budgets = Contract.of(job, "attack", "attack"), job.settings["budgets"]
     found = attack(trial, budgets=budgets)
     if attack.users:
-        found = _checked(attack, found, trial, budgets, str(job.settings["columns"].get("norm")))
+        found = _check_examples(attack, found, trial, budgets, str(job.settings["columns"].get("norm")))
     return {"epsilon": budgets, "rows": trial.rows, **found}
 
 
-def _checked(attack: Contract, given: Any, trial: Trial, budgets: list[float], norm: str) -> dict[str, NDArray]:
+def _check_examples(attack: Contract, given: Any, trial: Trial, budgets: list[float], norm: str) -> dict[str, NDArray]:
     attack.require(isinstance(given, Mapping) and "points" in given, 'return a dict that holds "points"', given)
     shape = len(budgets), *trial.x.shape
     found = {"stalled": np.zeros(shape[:2], bool)} | {key: as_numbers(attack, key, each) for key, each in given.items()}
     for key, wanted in (("points", shape), ("stalled", shape[:2])):
         attack.require(found[key].shape == wanted, f"give {key} of the shape {wanted}", found[key].shape)
     x = trial.x.reshape(len(trial.x), -1)
-    low, high = Threat.around(trial.x, 2, trial.dataset.bounds, trial.dataset.fixed).box(x)
+    low, high = box_around(trial.x, trial.dataset.bounds, trial.dataset.fixed)
     for eps, points in zip(budgets, found["points"].reshape(len(budgets), *x.shape), strict=True):
         attack.require(np.isfinite(points).all(), "give finite points")
         inside = np.abs(points - points.clip(low, high)) <= _ROUNDING * (1 + np.abs(x))

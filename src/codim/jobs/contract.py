@@ -19,7 +19,7 @@ _NOTHING = object()
 
 @dataclass(frozen=True)
 class Contract:
-    """`function` plays this `role`, such as "attack". Its `name` is module:function."""
+    """A function that plays a `role`, such as "attack". Its `name` is module:function."""
 
     role: str
     name: str
@@ -31,12 +31,12 @@ class Contract:
 
     @property
     def users(self) -> bool:
-        """Checks that cost time are for the user's functions. Ours have their tests."""
+        """Whether the function is the user's. Checks that cost time are only for those, since ours have their tests."""
         return not self.name.startswith("codim.")
 
     @property
     def signature(self) -> inspect.Signature:
-        """A user's annotations may name what only a type checker imports, so they are not evaluated."""
+        """The signature, with annotations unevaluated: a user's may name what only a type checker imports."""
         return inspect.signature(self.function, annotation_format=Format.STRING)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -50,7 +50,7 @@ class Contract:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """An error inside keeps its traceback, and ends with the function's name."""
+        """Add the function's name to an error inside the block, which keeps its traceback."""
         try:
             yield
         except Exception as error:
@@ -58,12 +58,12 @@ class Contract:
             raise
 
     def require(self, holds: Any, duty: str, found: Any = _NOTHING) -> None:
-        """`found` is text, or the value that breaks the `duty`."""
+        """Raise unless the `duty` holds. `found` is text, or the value that breaks it."""
         if not holds:
-            raise self.broken(duty, "" if found is _NOTHING else f"it gave {_described(found)}")
+            raise self.broken(duty, "" if found is _NOTHING else f"it gave {_describe(found)}")
 
     def require_kept(self, settings: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        """What it has `given` joins the run's `settings` in a table, where another value would mislabel the run."""
+        """Refuse `given` values that differ from the run's `settings` of the same name, which would mislabel it."""
         for name in settings.keys() & given.keys() if self.users else ():
             kept = all(each == settings[name] or str(each) == str(settings[name]) for each in np.ravel(given[name]))
             self.require(kept, f"use another name than {name}, which is a setting of the run")
@@ -73,7 +73,7 @@ class Contract:
         return UserError(f"the {self.role} {self.name} must {duty}{reason}. docs/extending.md has its contract.")
 
 
-def _described(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, str) or value is None:
         return str(value)
     if isinstance(value, tuple) and all(isinstance(size, int) for size in value):

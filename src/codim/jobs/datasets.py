@@ -11,7 +11,7 @@ from codim.jobs.contract import Contract, as_numbers
 from codim.jobs.job import Job
 
 
-def made_dataset(job: Job) -> Dataset:
+def make_dataset(job: Job) -> Dataset:
     make = Contract.of(job, "make", "dataset function")
     made = make(**job.inputs, **job.hints.get("source", {}))
     if make.users:
@@ -22,7 +22,7 @@ def made_dataset(job: Job) -> Dataset:
 
 
 def checked_dataset(make: Contract, made: Any) -> Dataset:
-    """With float32 points and int64 labels."""
+    """Check a user's dataset, and return it with float32 points and int64 labels."""
     make.require(isinstance(made, Dataset), "return a codim.datasets.dataset.Dataset", made)
     arrays: dict[str, Any] = {}
     for split in ("train", "test"):

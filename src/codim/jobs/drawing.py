@@ -7,7 +7,7 @@ import pandas as pd
 from codim import store
 from codim.errors import UserError
 from codim.jobs.job import Job
-from codim.jobs.plotting import plot_of, tabulated
+from codim.jobs.plotting import plot_of, run_tabulate
 from codim.plots.page import figure_files, read_figure_table
 from codim.provenance import provenance
 
@@ -19,13 +19,13 @@ def draw_figure(job: Job) -> None:
 
 
 def figure_table(job: Job) -> pd.DataFrame:
-    """Its `attrs["settings"]` names the columns that describe a run, as opposed to measuring it."""
+    """The table to draw. Its `attrs["settings"]` names the columns that describe a run, as opposed to measuring it."""
     if "summarize" in job.settings:  # its inputs are other figures
         return job.function("summarize")({name: read_figure_table(pdf) for name, pdf in job.inputs.items()})
     added = job.settings["added_columns"]
-    tables = [_with(store.read_table(path), added.get(name, {})) for name, path in job.inputs.items()]
+    tables = [_add_settings(store.read_table(path), added.get(name, {})) for name, path in job.inputs.items()]
     if job.settings["tabulate"]:
-        tables.append(tabulated(job))
+        tables.append(run_tabulate(job))
     table = pd.concat(tables, ignore_index=True)
     if "annotate" in job.settings:
         table = job.function("annotate")(table)
@@ -33,7 +33,7 @@ def figure_table(job: Job) -> pd.DataFrame:
     return table
 
 
-def _with(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
+def _add_settings(table: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     if clashes := sorted(settings.keys() & set(table)):
         raise UserError(f"{clashes[0]} is both a measured column and a setting that differs between runs: rename one")
     return table.assign(**settings)

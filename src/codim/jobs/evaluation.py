@@ -29,7 +29,7 @@ def evaluate_batch(job: Job) -> None:
             shared = {**job.settings["columns"], "status": "ok", **trial.facts}
             if not trial.diverged:
                 arrays = {name: found.get(trial.name, found.get(NO_NETWORK)) for name, found in earlier.items()}
-                measured, group = _checked(measure, measure(trial, **arrays)), file.create_group(trial.name)
+                measured, group = _check_measurement(measure, measure(trial, **arrays)), file.create_group(trial.name)
                 known = {key: value for key, value in job.settings["columns"].items() if value is not None}
                 measure.require_kept(known | {"seed": trial.seed} if trial.facts else known, dict(measured.table))
                 store.write_arrays(group, {"rows": trial.rows, **measured.per_point}, compression="gzip")
@@ -38,8 +38,8 @@ def evaluate_batch(job: Job) -> None:
         store.write_table(file, pd.concat(tables))
 
 
-def _checked(measure: Contract, given: Any) -> Measurement:
-    """Anything else would be stored as text, or not at all."""
+def _check_measurement(measure: Contract, given: Any) -> Measurement:
+    """Refuse what would be stored as text, or not at all."""
     given = Measurement(given) if isinstance(given, pd.DataFrame) else given
     measure.require(isinstance(given, Measurement), "return a pandas.DataFrame or a Measurement", given)
     if not measure.users:

@@ -14,7 +14,6 @@ from typing import Any
 import h5py
 
 from codim import store
-from codim.engines import SWITCHED_OFF
 from codim.errors import UserError
 from codim.files import Ledger, sha256_of
 from codim.imports import meaning_of
@@ -29,9 +28,9 @@ class Unsaved(UserError):
 
 @dataclass(frozen=True)
 class Job:
-    """`settings` decide the result. `hints`, such as the device or a download mirror, do not.
+    """A job, whose `settings` decide the result. `hints`, such as the device or a download mirror, do not.
 
-    The digest holds the modules in `code`, by their meanings, and the user's `files`, by their checksums.
+    The digest holds the modules in `code`, by the digests of their syntax, and the user's `files`, by their checksums.
     """
 
     output: Path
@@ -48,7 +47,6 @@ class Job:
     @classmethod
     def start(cls, description: str, watch: Watch) -> Job:
         given, files = json.loads(description), {}
-        SWITCHED_OFF.update(given["engines_off"])
         for name, sha256 in given["files"].items():
             files[Path(name).resolve()] = _state(Path(name))
             if not Path(name).is_file() or sha256_of(Path(name)) != sha256:
@@ -69,7 +67,7 @@ class Job:
         setting = self.settings
         for key in keys:
             setting = setting[key]
-        function: Callable[..., Any] = _bound(setting)
+        function: Callable[..., Any] = _bind_calls(setting)
         return function
 
     @contextmanager
@@ -91,7 +89,7 @@ class Job:
         return any(is_users(str(path)) for path in modules)
 
     def check_source(self, path: Path, source: bytes) -> None:
-        """Before a module runs, so that not even a checkpoint comes from other code."""
+        """Check a module before it runs, so that not even a checkpoint comes from other code."""
         untouched = self.checksums.get(str(path)) == hashlib.sha256(source).hexdigest()
         if (path := path.resolve()) in self.code:
             if self.code[path] and not untouched and self.code[path] != meaning_of(ast.parse(source)):
@@ -126,11 +124,14 @@ class Job:
 
 
 def _state(path: Path) -> tuple[int, ...]:
-    """It changes with any write, even one that puts back the contents and the modification time."""
-    return (found.st_ino, found.st_size, found.st_ctime_ns) if path.exists() and (found := path.stat()) else ()
+    """A file's state, which changes with any write, even one that puts back the contents and the modification time."""
+    if not path.exists():
+        return ()
+    found = path.stat()
+    return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-def _bound(value: Any) -> Any:
+def _bind_calls(value: Any) -> Any:
     if isinstance(value, dict) and value.keys() == {"call", "with"}:
-        return partial(resolve_name(value["call"]), **{k: _bound(v) for k, v in value["with"].items()})
+        return partial(resolve_name(value["call"]), **{k: _bind_calls(v) for k, v in value["with"].items()})
     return value

@@ -18,7 +18,7 @@ _ALL = tuple(dict.fromkeys((*_ANY, *_NETWORKS, *_DRAWING, *_OTHERS)))
 
 
 class Libraries:
-    """Those that a stage always needs, and those that one of its jobs has loaded before."""
+    """The libraries that a stage always needs, and those that one of its jobs has loaded before."""
 
     def __init__(self, stage: str) -> None:
         self.needed = mmap.mmap(-1, len(_ALL))  # a byte for each, in memory that the forked jobs share
@@ -35,14 +35,14 @@ class Libraries:
         gc.enable()
 
     def note_loaded(self, inherited: set[str]) -> None:
-        """In a job, at its end."""
+        """Record, at a job's end, which libraries it loaded itself."""
         for index, name in enumerate(_ALL):
             if name in sys.modules and name not in inherited:
                 self.needed[index] = True
 
 
 def reseed() -> None:
-    """In a job, as a new process would. Python and Numba do so themselves after a fork."""
+    """Reseed NumPy and torch after a fork. Python and Numba do so themselves."""
     sys.modules["numpy.random"].seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()

@@ -20,7 +20,7 @@ def plot_of(job: Job) -> Callable[[pd.DataFrame], Figure]:
     return draw
 
 
-def tabulated(job: Job) -> pd.DataFrame:
+def run_tabulate(job: Job) -> pd.DataFrame:
     tabulate = Contract.of(job, "tabulate", "table function")
     table: pd.DataFrame = tabulate()
     tabulate.require(isinstance(table, pd.DataFrame), "return a pandas.DataFrame", table)

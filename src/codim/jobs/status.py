@@ -29,7 +29,9 @@ def sge(job: str) -> str:
 
 def lsf(job: str) -> str:
     said = _ask("bjobs", "-noheader", "-o", "stat", job)
-    return "failed" if re.search("EXIT|ZOMBI", said) else "success" if re.search("DONE|not found", said) else "running"
+    if re.search("EXIT|ZOMBI", said):
+        return "failed"
+    return "success" if re.search("DONE|not found", said) else "running"
 
 
 def _ask(*command: str) -> str:

@@ -19,7 +19,7 @@ def gradient_sweep(
     step_size: float | None = None,
     backend: Backend = "codim",
 ) -> dict[str, NDArray]:
-    """`attack` is fgsm, bim or pgd. Returns `points` (budgets, n, ...) and `stalled` (budgets, n)."""
+    """Run the `attack` fgsm, bim or pgd. Returns `points` (budgets, n, ...) and `stalled` (budgets, n)."""
     if attack == "fgsm":
         # The longest step, projected, serves every budget with one gradient, unless a box bends it.
         bent = as_norm(norm) == 2 and not (trial.dataset.bounds is None and trial.dataset.fixed is None)

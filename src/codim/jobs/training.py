@@ -24,7 +24,7 @@ _STATUSES = "ok", "collapsed", "diverged"
 
 
 def train_batch(job: Job) -> None:
-    """A group for each state that each retraining keeps. Their checkpoints stay until all are done."""
+    """Write a group for each state that each retraining keeps. Their checkpoints stay until all are done."""
     device, seeds = select_device(job.hints["device"]), job.settings["seeds"]
     torch.set_flush_denormal(True)  # before any worker thread starts, so that each inherits it
     dataset = store.read_dataset(job.inputs["dataset"])
@@ -36,7 +36,7 @@ def train_batch(job: Job) -> None:
             file.attrs["device"] = device.type
             for seed in seeds:
                 with seeded_torch(seed, device):
-                    model = _built(build, dataset).to(device)
+                    model = _build_model(build, dataset).to(device)
                     for facts in _states(fit, model, dataset, seed, checkpoints[seed]):
                         name = f"seed{seed}{facts.pop('suffix', '')}"
                         fit.require(name not in file and "/" not in name, "give each state its own suffix, without /")
@@ -55,7 +55,7 @@ def _remove(checkpoints: Iterable[Path]) -> None:
         remove_checkpoint(checkpoint)
 
 
-def _built(build: Contract, dataset: Dataset) -> nn.Module:
+def _build_model(build: Contract, dataset: Dataset) -> nn.Module:
     model: nn.Module = build()
     build.require(isinstance(model, nn.Module), "return a torch.nn.Module", model)
     if build.users:
@@ -73,10 +73,13 @@ def _states(fit: Contract, model: nn.Module, dataset: Dataset, seed: int, checkp
     """The facts of each state of `model` that `fit` keeps, with a `status` whether it gave one or not."""
     parameters = fit.signature.parameters.values()
     resumes = any(each.name == "checkpoint" or each.kind is each.VAR_KEYWORD for each in parameters)
-    given = fit(model, dataset, seed=seed, **{"checkpoint": checkpoint} if resumes else {})
+    resuming = {"checkpoint": checkpoint} if resumes else {}
+    given = fit(model, dataset, seed=seed, **resuming)
+    if given is None:
+        given = {}
     duty, count = 'train the model in place, and return or yield a dict of facts, such as {"losses": losses}', 0
     with fit.running():
-        for facts in given if isinstance(given, Iterator | list) else [{} if given is None else given]:
+        for facts in given if isinstance(given, Iterator | list) else [given]:
             fit.require(isinstance(facts, Mapping), duty, given if isinstance(given, list) else facts)
             facts, count = {name: _fact(fit, name, value) for name, value in facts.items()}, count + 1
             if "status" not in facts or not all(value.isfinite().all() for value in model.parameters()):
@@ -97,7 +100,7 @@ def _fact(fit: Contract, name: Any, value: Any) -> Any:
 
 
 def _check_reloads(build: Contract, fit: Contract, model: nn.Module) -> None:
-    """Later stages build the architecture again, and load the weights into it."""
+    """Check that later stages can build the architecture again, and load the weights into it."""
     if not (build.users or fit.users):
         return
     state = model.state_dict()
@@ -113,7 +116,7 @@ def _check_reloads(build: Contract, fit: Contract, model: nn.Module) -> None:
 
 
 def write_network(group: h5py.Group, model: nn.Module, facts: dict[str, Any]) -> None:
-    """Numbers and text in `facts` become attributes, and the others (such as the losses) arrays.
+    """Store a network. Numbers and text in `facts` become attributes, and the others (such as the losses) arrays.
 
     16-bit weights are stored as float32, which holds them exactly.
     """

@@ -43,7 +43,7 @@ class Trial:
 
     @cached_property
     def classifiers(self) -> dict[str, Classifier]:
-        """By name. The stored one is `network`."""
+        """The classifiers by name. The stored one is `network`."""
         named = {"network": self.network, **self.others}
         return {name: as_classifier(model) for name, model in named.items() if model is not None}
 

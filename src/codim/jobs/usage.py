@@ -10,7 +10,7 @@ _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 class Usage:
-    """The processor time is that of this process and of those that it has waited for."""
+    """The time, memory and disk traffic of this process and of those that it has waited for."""
 
     def __init__(self, started: float) -> None:
         both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
@@ -21,7 +21,7 @@ class Usage:
         self.written_mb = sum(each.ru_oublock for each in both) * 512 / 2**20
 
     def write_benchmark(self, path: Path) -> None:
-        """With the columns of Snakemake's benchmarks."""
+        """Write a table with the columns of Snakemake's benchmarks."""
         row = {
             "s": f"{self.seconds:.2f}",
             "h:m:s": str(timedelta(seconds=int(self.seconds))),

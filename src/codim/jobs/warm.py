@@ -32,12 +32,12 @@ _libraries_of = cache(Libraries)
 class WarmProcess:
     def __init__(self, listener: socket.socket) -> None:
         self.folder, self.listener = os.environ.pop(FOLDER_VARIABLE), listener
-        self.own = _lasting(circumstances())
+        self.own = _lasting_circumstances(circumstances())
         self.clients: dict[int, socket.socket] = {}  # by their jobs' process ids
         self.woken, self.waker = socket.socketpair()
 
     def serve(self) -> None:
-        """It returns only in a forked job."""
+        """Fork for each job that is handed over. This returns only in the forked job."""
         self.waker.setblocking(False)
         signal.set_wakeup_fd(self.waker.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -63,7 +63,7 @@ class WarmProcess:
     def _take(self, client: socket.socket) -> bool:
         """Whether this process is now the client's job. One that is turned away runs its job itself."""
         streams = socket.recv_fds(client, 1, 3)[1]
-        if request := self._suited_request(client, streams):
+        if request := self._accept_request(client, streams):
             libraries = _libraries_of(Path(request["arguments"][0]).stem)
             libraries.load()
             if not (job := os.fork()):
@@ -77,12 +77,15 @@ class WarmProcess:
             os.close(stream)
         return False
 
-    def _suited_request(self, client: socket.socket, streams: list[int]) -> dict[str, Any] | None:
-        """Another interpreter, thread count or variable needs its own libraries, and a GPU does not survive a fork."""
+    def _accept_request(self, client: socket.socket, streams: list[int]) -> dict[str, Any] | None:
+        """The client's request, if this process can run it.
+
+        Another interpreter, thread count or variable needs its own libraries, and a GPU does not survive a fork.
+        """
         with suppress(OSError, ValueError), client.makefile("rb") as lines:  # the client may have been killed
             request: dict[str, Any] = json.loads(lines.readline())
             hints = json.loads(os.pread(streams[0], os.fstat(streams[0]).st_size, 0))["hints"]
-            if hints["device"] == "cpu" and _lasting(request) == self.own:
+            if hints["device"] == "cpu" and _lasting_circumstances(request) == self.own:
                 return request
         return None
 
@@ -101,13 +104,13 @@ class WarmProcess:
         reseed()
 
 
-def _lasting(found: dict[str, Any]) -> tuple[Any, ...]:
+def _lasting_circumstances(found: dict[str, Any]) -> tuple[Any, ...]:
     variables = {name: value for name, value in found["environment"].items() if not _PER_JOB.fullmatch(name)}
     return found["python"], found["folder"], variables
 
 
 def _die_with(client: socket.socket) -> None:
-    """When the client's end closes, Linux sends SIGIO, which ends this process even inside a compiled loop."""
+    """End this process when the client's end closes. Linux then sends SIGIO, which stops even a compiled loop."""
     try:
         client.sendall(STARTED)
     except OSError:
@@ -125,7 +128,7 @@ def main() -> None:
 
     @atexit.register  # before the libraries register theirs, so it runs after them
     def leave_at_once() -> None:
-        """Taking the libraries apart lasts longer than a short job. Only a user's code may have left a file open."""
+        """Skip the libraries' teardown, which outlasts a short job. Only a user's code may leave a file open."""
         if done:
             sys.stdout.flush()
             sys.stderr.flush()

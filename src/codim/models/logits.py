@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from codim.errors import NonFiniteScores
 from codim.geometry.points import as_array
 
 BAD_LOGITS = "the model returned NaN or infinite logits"
@@ -62,7 +63,7 @@ class Logits:
     def __call__(self, x: Tensor) -> Tensor:
         logits = self.model(x)
         if self.checked and not _all_finite(logits):
-            raise ValueError(BAD_LOGITS)
+            raise NonFiniteScores(BAD_LOGITS)
         return two_columns(logits)
 
 

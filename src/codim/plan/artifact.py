@@ -55,13 +55,8 @@ class Artifact:
     @cached_property
     def code(self) -> Code:
         modules = frozenset(value["call"].partition(":")[0] for value in within(self.settings) if is_call(value))
-        return code_of(SCRIPTS / f"{self.stage}.py", modules, self.engines_off)
-
-    @cached_property
-    def engines_off(self) -> frozenset[str]:
-        """The engines that do not suit its dataset, unless it asks for them. They are neither digested nor run."""
-        data = self.inputs.get("dataset")
-        return frozenset(data.hints.get("engines_off", ()) if data else ()).difference(self.hints.get("engines_on", ()))
+        script = "figure" if self.stage == "svg" else self.stage
+        return code_of(SCRIPTS / f"{script}.py", modules)
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -93,7 +88,7 @@ class Artifact:
 
     @cached_property
     def own_settings(self) -> dict[str, Any]:
-        """By dotted names, with lists as text."""
+        """The settings by dotted names, with lists as text."""
         found = flattened({key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS})
         return {
             key: json.dumps(value, default=lambda source: Path(source.place).name)
@@ -107,7 +102,7 @@ class Artifact:
         return None
 
     def lineage(self) -> Iterator[Artifact]:
-        """Itself and all that it is made from."""
+        """Yield this file and all that it is made from."""
         yield self
         for made in self.inputs.values():
             yield from made.lineage()
@@ -123,7 +118,6 @@ class Artifact:
             "code": self.code.meanings,
             "checksums": self.code.checksums,
             "files": self.files,
-            "engines_off": sorted(self.engines_off),
             "origin": self.origin,
         }
         return json.dumps(job, default=lambda source: source.place)
@@ -157,7 +151,7 @@ class Published(Artifact):
 
     @cached_property
     def own_jobs(self) -> list[Artifact]:
-        """Its lineage, less other figures and theirs."""
+        """The jobs of this figure's lineage, less other figures and theirs."""
         cached = [made for made in self.inputs.values() if not isinstance(made, Published)]
         return [self, *{each.path: each for made in cached for each in made.lineage()}.values()]
 
@@ -182,14 +176,14 @@ class Published(Artifact):
         return {
             "config": self.hints["config"],
             "settings": self.used_settings if self.stage == "figure" and "summarize" not in self.settings else {},
-            "code": {_portable(file): meaning for file, meaning in code.items()},
-            "files": {_portable(file): sha256 for file, sha256 in files.items()},
+            "code": {_portable_name(file): meaning for file, meaning in code.items()},
+            "files": {_portable_name(file): sha256 for file, sha256 in files.items()},
         }
 
 
 @cache
-def _portable(file: str) -> str:
-    """Its name wherever codim and the working folder are."""
+def _portable_name(file: str) -> str:
+    """A file's name wherever codim and the working folder are."""
     package = Path(codim.__file__).parent
     for folder, base in (SCRIPTS, project_root()), (package, package.parent):
         if Path(file).is_relative_to(folder):

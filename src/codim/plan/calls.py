@@ -27,19 +27,19 @@ def call(function: str, /, **keywords: Any) -> Call:
     if (known := parameters_of(function)) is not None and (unknown := sorted(keywords.keys() - known.keys())):
         raise UserError(f"{function} takes no keyword {unknown[0]}{_hint(unknown[0], list(known))}")
     own = not function.startswith("codim.")
-    return {"call": function, "with": {key: _with_sources(value, own) for key, value in keywords.items()}}
+    return {"call": function, "with": {key: _attach_sources(value, own) for key, value in keywords.items()}}
 
 
-def _with_sources(value: Any, by_name: bool) -> Any:
-    """Each Path stands for its contents, and `by_name` so does text that names a file."""
+def _attach_sources(value: Any, by_name: bool) -> Any:
+    """Replace each Path by its contents, and `by_name` also text that names a file."""
     if isinstance(value, Path):
         return file_source(value)
     if by_name and (path := names_a_file(value)):
         return Source.of(value, [path.absolute()])
     if isinstance(value, list | tuple):
-        return [item if isinstance(item, int | float) else _with_sources(item, by_name) for item in value]
+        return [item if isinstance(item, int | float) else _attach_sources(item, by_name) for item in value]
     if isinstance(value, dict) and not is_call(value):
-        return {key: _with_sources(item, by_name) for key, item in value.items()}
+        return {key: _attach_sources(item, by_name) for key, item in value.items()}
     return value
 
 
@@ -71,7 +71,7 @@ def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 @cache
 def parameters_of(function: str, *, named: bool = False) -> dict[str, Any] | None:
-    """Its keywords with their literal defaults, or None if it may take others. `named` overlooks a `**keywords`."""
+    """A function's keywords with their literal defaults, or None if it may take others. `named` overlooks `**`."""
     home, colon, name = function.partition(":")
     if not colon or (module := module_named(home)) is None:
         raise UserError(f"{function} must be module:function, of a Python module that is installed or in this folder")
@@ -94,7 +94,8 @@ def parameters_of(function: str, *, named: bool = False) -> dict[str, Any] | Non
 
 
 def _keywords(arguments: ast.arguments, named: bool) -> dict[str, Any] | None:
-    defaults = [*[None] * len(arguments.args), *arguments.defaults][len(arguments.defaults) :]
+    padded = [*(None for _ in arguments.args), *arguments.defaults]
+    defaults = padded[len(arguments.defaults) :]  # they belong to the last arguments
     pairs = zip([*arguments.args, *arguments.kwonlyargs], [*defaults, *arguments.kw_defaults], strict=True)
     known = {parameter.arg: _literal(default) for parameter, default in pairs}
     return None if arguments.kwarg and not named else known
@@ -105,4 +106,5 @@ def _literal(node: ast.expr | None) -> Any:
 
 
 def _hint(word: str, known: list[str]) -> str:
-    return "".join(f": did you mean {near}?" for near in get_close_matches(word, known, n=1))
+    near = get_close_matches(word, known, n=1)
+    return f": did you mean {near[0]}?" if near else ""

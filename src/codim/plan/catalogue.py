@@ -13,7 +13,7 @@ _CACHED = re.compile(r"\.?(?P<name>.+-[0-9a-f]{12})\.(h5|seed\d+\.checkpoint(\.e
 
 @dataclass(frozen=True)
 class Catalogue:
-    """The aggregate targets and the `page` take only the `selected` figures."""
+    """A run's figures and studies. The aggregate targets and the `page` take only the `selected` figures."""
 
     folder: str
     figures: dict[str, Published]
@@ -23,11 +23,11 @@ class Catalogue:
 
     @cached_property
     def artifacts(self) -> dict[tuple[str, str], Artifact]:
-        return _by_name([*self.figures.values(), self.page, *self.exports])
+        return _index_by_name([*self.figures.values(), self.page, *self.exports])
 
     @cached_property
     def targets(self) -> dict[str, Published]:
-        """By name: the figures, the verdicts and the page."""
+        """The figures, the verdicts and the page, by name."""
         inputs = {name: made for name, made in self.page.inputs.items() if isinstance(made, Published)}
         return self.figures | inputs | {self.page.name: self.page}
 
@@ -42,11 +42,11 @@ class Catalogue:
         ]
 
     @cached_property
-    def _of_studies(self) -> dict[tuple[str, str], Artifact]:
-        return _by_name([plan() for plan in self.studies.values()])
+    def _study_artifacts(self) -> dict[tuple[str, str], Artifact]:
+        return _index_by_name([plan() for plan in self.studies.values()])
 
     def find(self, stage: str, name: str) -> Artifact | None:
-        return self.artifacts.get((stage, name)) or self._of_studies.get((stage, name))
+        return self.artifacts.get((stage, name)) or self._study_artifacts.get((stage, name))
 
     def outputs(self, stage: str) -> list[str]:
         """A stage's lasting files, for the selected figures. A temporary file counts by its evaluation."""
@@ -59,7 +59,7 @@ class Catalogue:
 
     def unused(self) -> Iterator[Path]:
         """Files that are named like cached ones, and that this config neither needs nor reads."""
-        planned = [*self.artifacts.values(), *self._of_studies.values()]
+        planned = [*self.artifacts.values(), *self._study_artifacts.values()]
         needed, read = (
             {made.name for made in planned},
             {Path(file).resolve() for made in planned for file in made.files},
@@ -70,7 +70,7 @@ class Catalogue:
                     yield path
 
 
-def _by_name(roots: list[Published]) -> dict[tuple[str, str], Artifact]:
+def _index_by_name(roots: list[Published]) -> dict[tuple[str, str], Artifact]:
     found: dict[tuple[str, str], Artifact] = {}
     pending: list[Artifact] = [*roots]
     for made in pending:

@@ -13,6 +13,14 @@ SECONDS_A_NETWORK_RADIUS = 2e-4  # with 100 hidden units: the mean of the paper'
 MOST_SECONDS_A_NETWORK_RADIUS = 0.3  # the hardest seen: 400 units on Circles at codimension 10
 SLOWDOWN_THROUGH_CLEVERHANS = 3
 PASSES_AN_UPDATE = 3  # forward, back, and to the weights
+SECONDS_A_CELL, SECONDS_A_COORDINATE = 2e-7, 4e-9  # of 1-NN's radii on synthetic data, for each pair of points
+SLOWDOWN_LINF = 150  # an exact radius then takes linear programs
+# Passes for each test point: scoring one budget, 1-NN's search included; a measure with its own attacks; all attacks.
+PASSES_A_SCORE, PASSES_A_MEASURE, PASSES_A_WORST_CASE = 2, 500, 900
+PASSES_IN_ROW_SPACE = 1.5  # a whole attack in training
+# Core-seconds for one point in training: a fixed part, and a part for each weight.
+UPDATE_IN_CLOSED_FORM, UPDATE_BY_AUTOGRAD, UPDATE_A_WEIGHT = 0.6e-6, 2.2e-6, 5.5e-11
+STACK_PASS, STACK_PASS_A_WEIGHT = 0.15e-6, 4.5e-11
 
 _MARGIN, _START_MINUTES = 3, 10  # for a slower or busier node, and for imports from a shared disk
 _GPU_GAIN, _GPU_HOST_MB = 10, 2000
@@ -22,8 +30,9 @@ _SECONDS_TO_IMPORT = 1.6  # for a job that cannot fork from the warm process
 
 @dataclass(frozen=True)
 class Cost:
-    """`device` is where the job's networks run: cpu, cuda or auto. `seconds`, imports apart, and `mb` are one core's.
+    """What a job takes.
 
+    `device` is where its networks run: cpu, cuda or auto. `seconds`, imports apart, and `mb` are one core's.
     A GPU shortens only a `heavy` job, and no job counts on more than two threads' worth of speed.
     """
 
@@ -33,6 +42,7 @@ class Cost:
     device: str = "cpu"
     heavy: bool = False
     seconds_a_pass: float = 0  # of one point through the job's network, by which later jobs are sized
+    shallow: bool = False  # that network has one hidden ReLU layer, which makes L2 attacks cheap
 
     def of_passes(self, count: float) -> Cost:
         return replace(self, seconds=count * self.seconds_a_pass)
@@ -41,11 +51,12 @@ class Cost:
         """What the job is likely to take, with its imports."""
         gain = _GPU_GAIN if self.heavy and self.device != "cpu" else 1
         cold = self.threads > 1 or self.device != "cpu"
-        return _SECONDS_TO_START.get(stage, _SECONDS_TO_DRAW) + cold * _SECONDS_TO_IMPORT + self.seconds / gain
+        importing = _SECONDS_TO_IMPORT if cold else 0
+        return _SECONDS_TO_START.get(stage, _SECONDS_TO_DRAW) + importing + self.seconds / gain
 
     @property
     def mem_mb(self) -> int:
-        return self.mb + _GPU_HOST_MB * (self.device != "cpu")
+        return self.mb if self.device == "cpu" else self.mb + _GPU_HOST_MB
 
     @property
     def minutes(self) -> int:

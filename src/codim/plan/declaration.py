@@ -30,7 +30,7 @@ class Declaration:
     def publish(self, name: str, folder: str) -> Published:
         distinct = {made.name: made for made in self.evaluations}.values()
         inputs = {f"table{index}": made for index, made in enumerate(distinct)}
-        added = _telling_apart(inputs)
+        added = _distinguishing_columns(inputs)
         described = [*(made.columns for made in inputs.values()), *added.values()]
         settings = {
             "draw": self.draw,
@@ -62,7 +62,7 @@ def _text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 
-def _telling_apart(evaluations: dict[str, Artifact]) -> dict[str, dict[str, Any]]:
+def _distinguishing_columns(evaluations: dict[str, Artifact]) -> dict[str, dict[str, Any]]:
     """A further column for each setting that is all that tells some evaluations' rows from others'."""
     alike = defaultdict(list)
     for made in evaluations.values():
@@ -85,7 +85,7 @@ def _telling_apart(evaluations: dict[str, Artifact]) -> dict[str, dict[str, Any]
 
 
 def _all_settings(made: Artifact) -> dict[str, Any]:
-    """Its own and its inputs'. Examples may come from other networks than those that are scored on them."""
+    """A file's settings and its inputs'. Examples may come from other networks than those scored on them."""
     settings = dict(made.own_settings)
     for name, source in made.inputs.items():
         for key, value in _all_settings(source).items():

@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -17,9 +16,20 @@ from codim.plan.sources import Source, file_source
 from codim.watch import is_users
 
 # These cannot change a number, so editing them invalidates nothing.
-PLUMBING = re.compile(
-    r"^codim\.(config|errors|files|fingerprints|imports|locations|plan|progress|provenance|store|watch|"
-    r"jobs\.job|training\.checkpoint)\b"
+PLUMBING = (
+    "codim.config",
+    "codim.errors",
+    "codim.files",
+    "codim.fingerprints",
+    "codim.imports",
+    "codim.locations",
+    "codim.plan",
+    "codim.progress",
+    "codim.provenance",
+    "codim.store",
+    "codim.watch",
+    "codim.jobs.job",
+    "codim.training.checkpoint",
 )
 # No job runs `codim.load` or `codim.study`, and their names are common words.
 _AROUND_THE_WORKFLOW = "codim.results", "codim.studies"
@@ -35,13 +45,13 @@ class Code(NamedTuple):
 
 
 @cache
-def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] = frozenset()) -> Code:
-    """Covers the script, the modules, and all that they import from codim, their own packages or the user's folders."""
+def code_of(script: Path, modules: frozenset[str]) -> Code:
+    """Digest the script, the modules, and all that they import from codim, their packages or the user's folders."""
     own = _script(script)
     found = {"": own} | code_from(
-        [*modules, *own.imports, "codim.progress"], engines_off, {module.partition(".")[0] for module in modules}
+        [*modules, *own.imports, "codim.progress"], {module.partition(".")[0] for module in modules}
     )
-    meanings = {name: _meaning(module) for name, module in found.items() if not PLUMBING.search(name)}
+    meanings = {name: _module_digest(module) for name, module in found.items() if not _is_plumbing(name)}
     named = [
         source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in named_in(found[name])
     ]
@@ -50,38 +60,40 @@ def code_of(script: Path, modules: frozenset[str], engines_off: frozenset[str] =
     return Code(digest, {str(module.file): meanings.get(name) for name, module in found.items()}, named, checksums)
 
 
-def code_from(
-    names: list[str], engines_off: Collection[str] = (), packages: set[str] | None = None
-) -> dict[str, Module]:
+def code_from(names: list[str], packages: set[str] | None = None) -> dict[str, Module]:
     """The modules that importing `names` can run: codim's, the user's, and those of `packages` (by default, theirs)."""
     packages = {"codim"} | ({name.partition(".")[0] for name in names} if packages is None else packages)
 
     def find(name: str) -> Module | None:
         package = name.partition(".")[0]
         followed = package in packages or (len(packages) > 1 and any(is_users(str(at)) for at in _homes(package)))
-        return module_named(name) if followed and name.removeprefix("codim.engines.") not in engines_off else None
+        return module_named(name) if followed else None
 
     return closure(names, find, parents=True)
 
 
+def _is_plumbing(name: str) -> bool:
+    return any(name == each or name.startswith(f"{each}.") for each in PLUMBING)
+
+
 _script = cache(read_module)
-_meanings: dict[Module, str] = {}
+_module_digests: dict[Module, str] = {}
 
 
-def _meaning(module: Module) -> str:
-    return _meanings.get(module) or _meanings.setdefault(module, meaning_of(module.tree))
+def _module_digest(module: Module) -> str:
+    return _module_digests.get(module) or _module_digests.setdefault(module, meaning_of(module.tree))
 
 
 @cache
 def module_named(name: str) -> Module | None:
-    """codim's own come with an empty tree: the garbage collector would go through two hundred again and again."""
+    """Read a module. codim's own get an empty tree, or the garbage collector would go through them all repeatedly."""
     package = name.partition(".")[0]
     module = next(filter(None, (module_in(home.parent, name, typing=False) for home in _homes(package))), None)
     if module is None:
         return None
     if package == "codim":
         bare = replace(module, tree=ast.Module([], []))
-        _meanings[bare] = "" if PLUMBING.search(name) else meaning_of(module.tree)
+        _module_digests[bare] = "" if _is_plumbing(name) else meaning_of(module.tree)
         return bare
     # codim's public names load on first use, so any mention of one counts as its import.
     nodes = list(ast.walk(module.tree))

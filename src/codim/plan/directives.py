@@ -27,8 +27,11 @@ _RULES = {"report": "page"}
 
 
 @dataclass(frozen=True)
-class Run:
-    """`forced` gives the rules and files of `--forcerun`. Only the `main` process decides what has to run."""
+class WorkflowRun:
+    """One run of Snakemake.
+
+    `forced` gives the rules and files of `--forcerun`. Only the `main` process decides what has to run.
+    """
 
     catalogue: Catalogue
     forced: Callable[[], Collection[object]]
@@ -46,12 +49,12 @@ class Run:
                         path.unlink()
 
     def as_input(self, made: Artifact) -> str:
-        """A name fixes the contents, so the age, which copying changes, counts only after a forced job."""
+        """A file as an input. Its name fixes the contents, so its age counts only after a forced job."""
         renewed = self.forced() and any(map(self._is_forced, made.lineage()))
         return made.path if renewed and made.stage != "dataset" else ancient(made.path)
 
     def unused(self, wildcards: Any) -> str:
-        with _plainly():
+        with _exit_on_user_error():
             return json.dumps([str(path) for path in self.catalogue.unused()])
 
     def _is_forced(self, made: Artifact) -> bool:
@@ -62,7 +65,7 @@ class Run:
 
 
 class Stage:
-    def __init__(self, run: Run, stage: str) -> None:
+    def __init__(self, run: WorkflowRun, stage: str) -> None:
         self.run, self.stage = run, stage
         self.group = self._group if run.bundled else None  # locally, groups would only clutter and slow a dry run
 
@@ -70,7 +73,7 @@ class Stage:
         """The job's inputs that these stages make."""
 
         def paths(wildcards: Any) -> list[str]:
-            job = self._planned(wildcards)
+            job = self._artifact(wildcards)
             # Below a job that runs, Snakemake looks no further than an ancient input, even at a missing output.
             due = job.stage == "evaluate" and not Path(job.path).exists()
             if isinstance(job, Published):
@@ -82,10 +85,10 @@ class Stage:
 
     def outdated(self, wildcards: Any) -> str:
         """An input that is newer than a fixed-name output exactly when that was made from another digest."""
-        published = self._planned(wildcards)
+        published = self._artifact(wildcards)
         assert isinstance(published, Published)
         ledger = Ledger(Path(published.path))
-        with _plainly():
+        with _exit_on_user_error():
             ledger.check(published.paths)
         if ledger.digest == published.digest:
             return ancient(str(NOW))
@@ -96,38 +99,38 @@ class Stage:
 
     def job(self, wildcards: Any) -> str:
         """A file with the job's description. In the command, that would bury a failed job's message."""
-        description = self._planned(wildcards).description
+        description = self._artifact(wildcards).description
         path = _DESCRIPTIONS / f"{wildcards.name}.{digest_of([description])}.json"
         if not self.run.dry():
             own = path.with_name(uuid4().hex)  # another node or run may be writing the same one
-            with _plainly(), atomically(own, durable=False) as partial:
+            with _exit_on_user_error(), atomically(own, durable=False) as partial:
                 partial.write_text(description)
             own.replace(path)
         return str(path)
 
     def caption(self, wildcards: Any) -> str:
-        return getattr(self._planned(wildcards), "caption", "")
+        return getattr(self._artifact(wildcards), "caption", "")
 
     def threads(self, wildcards: Any) -> int:
-        return self._planned(wildcards).cost.threads
+        return self._artifact(wildcards).cost.threads
 
     def mem_mb(self, wildcards: Any, attempt: int) -> int:
-        return attempt * self._planned(wildcards).cost.mem_mb
+        return attempt * self._artifact(wildcards).cost.mem_mb
 
     def runtime(self, wildcards: Any, attempt: int) -> int:
-        return attempt * self._planned(wildcards).cost.minutes
+        return attempt * self._artifact(wildcards).cost.minutes
 
     def gpu(self, wildcards: Any) -> int:
-        return int(self._planned(wildcards).cost.device != "cpu")
+        return int(self._artifact(wildcards).cost.device != "cpu")
 
     def _group(self, wildcards: Any) -> str | None:
         # An attack shares a submission with its evaluation, which frees a temporary file at once.
         if self.stage == "train":
-            return "short_train" if self._planned(wildcards).short else None
-        return "short_score" if self._planned(wildcards).short else "score"
+            return "short_train" if self._artifact(wildcards).short else None
+        return "short_score" if self._artifact(wildcards).short else "score"
 
-    def _planned(self, wildcards: Any) -> Artifact:
-        with _plainly():
+    def _artifact(self, wildcards: Any) -> Artifact:
+        with _exit_on_user_error():
             made = self.run.catalogue.find(self.stage, wildcards.name)
         if made is None:
             figures = ", ".join(self.run.catalogue.figures)
@@ -136,7 +139,7 @@ class Stage:
 
 
 @contextmanager
-def _plainly() -> Iterator[None]:
+def _exit_on_user_error() -> Iterator[None]:
     """Stop with the message alone. Snakemake would bury it, or pass over it where the file exists."""
     try:
         yield

@@ -19,7 +19,10 @@ _UNRECORDED: dict[str, Any] = {"run": True, "studies": True, "mnist": {"folder",
 
 
 class Presentation:
-    """`style` has the keywords of `journal_style`, and `footnotes`. `changed` has the settings that are no defaults."""
+    """The look and the record that all figures share.
+
+    `style` has the keywords of `journal_style`, and `footnotes`. `changed` has the settings that are no defaults.
+    """
 
     def __init__(self, config: Config) -> None:
         sheets = [_own_matplotlibrc(), config.style.sheet and _sheet(config.style.sheet)]
@@ -27,21 +30,21 @@ class Presentation:
         self.changed = _recordable(config.model_dump(exclude_defaults=True, exclude=_UNRECORDED))
 
     def figure(self, figure: Published) -> Published:
-        """A figure tells nothing of other comparisons than its own."""
+        """Give a figure its style and record, which tells nothing of other comparisons than its own."""
         own = {name: each for name, each in self.changed.get("comparisons", {}).items() if name == figure.name}
         changed = _recordable(self.changed | {"comparisons": own})
         return replace(figure, settings=figure.settings | {"style": self.style}, hints={"config": changed})
 
 
 def _recordable(value: Any) -> Any:
-    """As JSON, without empty sections, and with files known by their names alone."""
+    """The value as JSON, without empty sections, and with files known by their names alone."""
     if isinstance(value, dict):
         return {key: kept for key, item in value.items() if (kept := _recordable(item)) != {}}
     return value.name if isinstance(value, Path) else to_jsonable_python(value)
 
 
 def _own_matplotlibrc() -> Path | None:
-    """Where Matplotlib documents that it looks. Importing it to ask would slow every run."""
+    """The user's matplotlibrc, wherever Matplotlib documents that it looks. Importing it to ask would slow every run."""
     named = os.environ.get("MATPLOTLIBRC", "")
     places = Path("matplotlibrc"), Path(named), Path(named, "matplotlibrc"), _matplotlibs_folder() / "matplotlibrc"
     return next(filter(Path.is_file, places), None)

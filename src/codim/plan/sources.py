@@ -11,7 +11,7 @@ from codim.files import sha256_of
 
 @dataclass(frozen=True)
 class Source:
-    """`files` has the checksum of each file that it consists of, for the job to check."""
+    """A file, folder or model. `files` has the checksum of each file that it consists of, for the job to check."""
 
     place: str
     sha256: str

@@ -8,17 +8,23 @@ from typing import Any
 
 from codim.attacks.paths import falls_short
 from codim.config import Config
+from codim.errors import UserError
 from codim.plan.artifact import Artifact, Call, call
-from codim.plan.costs import MOST_SECONDS_A_NETWORK_RADIUS, SECONDS_A_NETWORK_RADIUS, SLOWDOWN_THROUGH_CLEVERHANS, Cost
+from codim.plan.costs import (
+    MOST_SECONDS_A_NETWORK_RADIUS,
+    PASSES_A_MEASURE,
+    PASSES_A_SCORE,
+    SECONDS_A_NETWORK_RADIUS,
+    SLOWDOWN_LINF,
+    SLOWDOWN_THROUGH_CLEVERHANS,
+    Cost,
+)
 from codim.plan.declaration import Declaration as Declaration
 
 # Every table has these, empty where they do not apply.
 _COLUMNS = ("dataset", "codim", "cover", "optimizer", "adversary", "attack", "norm", "backend", "variant")
 NEAREST_NEIGHBOR = {"nearest_neighbor": call("codim.jobs.baseline:nearest_neighbor")}
 _LARGEST_KEPT_BYTES = 100e6
-# For each test point: scoring one budget, 1-NN's search included; and a measure that runs attacks of its own.
-_PASSES_A_SCORE, _PASSES_A_MEASURE = 2, 500
-_SLOWDOWN_LINF = 150  # an exact radius then takes linear programs
 
 
 def device_for(config: Config, *, heavy: bool) -> str:
@@ -35,14 +41,7 @@ def reach_note(budgets: Sequence[float], steps: int, step_size: float | None) ->
     return f"{steps} steps of {step_size:g} reach only ε = {steps * step_size:g}: beyond it, robustness is overstated."
 
 
-def dataset(
-    label: str,
-    make: Call,
-    test_shape: tuple[int, int],
-    source: Any = None,
-    engines_off: Sequence[str] = (),
-    **columns: Any,
-) -> Artifact:
+def dataset(label: str, make: Call, test_shape: tuple[int, int], source: Any = None, **columns: Any) -> Artifact:
     """Declare a dataset, for `Synthetic.networks` to train on.
 
     Args:
@@ -50,11 +49,12 @@ def dataset(
         make: A `call` of a function that returns a `Dataset`.
         test_shape: The number of test points and of their features, from which networks and jobs are sized.
         source: Further keywords for `make` that cannot change the data, such as where to download it from.
-        engines_off: Modules of `codim.engines` that jobs on this data neither run nor depend on.
         columns: Values to add to every row of the tables that come from this data.
     """
+    if "engines_off" in columns:
+        raise UserError("stages.dataset no longer takes engines_off: remove it. Each job chooses its own engines.")
     settings = {"make": make, "columns": dict.fromkeys(_COLUMNS) | columns}
-    hints = {"test_shape": test_shape, "source": source or {}, "engines_off": list(engines_off)}
+    hints = {"test_shape": test_shape, "source": source or {}}
     return Artifact("dataset", label, settings, hints=hints)
 
 
@@ -104,7 +104,7 @@ def examples(
         classifiers: Further classifiers for the trial, as in `evaluation`.
         columns: Values to add to the rows of its tables. `accuracy` needs `attack` and `norm`.
     """
-    settings, inputs = _about(subject, sample, classifiers, columns)
+    settings, inputs = _trial_settings(subject, sample, classifiers, columns)
     points, features = inputs["dataset"].hints["test_shape"]
     size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
     settings |= {"attack": attack, "budgets": list(budgets)}
@@ -131,7 +131,7 @@ def gradient_examples(
     path = {} if attack == "fgsm" else {"steps": steps, "step_size": step_size}
     sweep = call("codim.jobs.sweep:gradient_sweep", **described, **path)
     passes = 2 * (1 if attack == "fgsm" else steps) * (SLOWDOWN_THROUGH_CLEVERHANS if backend == "cleverhans" else 1)
-    if (norm, backend) == ("2", "codim") and trained.settings["architecture"]["call"].endswith(":shallow_network"):
+    if (norm, backend) == ("2", "codim") and trained.cost.shallow:
         passes = 2  # it walks in the first layer's row space, so writing the points is most of the work
     return examples(trained, f"{attack}-l{norm}", sweep, budgets, sample=sample, passes=passes, **described)
 
@@ -165,11 +165,11 @@ def evaluation(
     for found in reads.values():
         sample = found.settings["sample"]
         columns = {key: value for key, value in found.columns.items() if value is not None} | columns
-    settings, inputs = _about(subject, sample, classifiers, columns)
+    settings, inputs = _trial_settings(subject, sample, classifiers, columns)
     kinds = {name: "adversarial" if found.stage == "attack" else "evaluation" for name, found in reads.items()}
     settings |= {"measure": measure, "reads": kinds}
     budgets = sum(len(found.settings.get("budgets", ())) for found in reads.values())
-    cost = cost or passing(subject, sample, _PASSES_A_SCORE * budgets or _PASSES_A_MEASURE)
+    cost = cost or passing(subject, sample, PASSES_A_SCORE * budgets or PASSES_A_MEASURE)
     cost = replace(cost, mb=max([cost.mb, *(found.cost.mb for found in reads.values())]))
     return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs | reads, cost=cost)
 
@@ -188,7 +188,7 @@ def accuracy(found: Artifact, subject: Artifact | None = None, **options: Any) -
 def exact_cost(trained: Artifact, norm: str = "2", sample: int | None = None) -> Cost:
     """Beyond 200 units a search branches far more, unless the input has only a few dimensions."""
     tested, features = trained.inputs["dataset"].hints["test_shape"]
-    points = min(tested, sample or tested) * len(trained.settings["seeds"]) * (1 if norm == "2" else _SLOWDOWN_LINF)
+    points = min(tested, sample or tested) * len(trained.settings["seeds"]) * (1 if norm == "2" else SLOWDOWN_LINF)
     units = trained.settings["architecture"]["with"].get("hidden_units", 100)
     each = SECONDS_A_NETWORK_RADIUS * max(1, units / 100) ** 2 * (max(1, units / 200) ** 3 if features > 3 else 1)
     return Cost(seconds=points * min(each, MOST_SECONDS_A_NETWORK_RADIUS))
@@ -202,7 +202,7 @@ def passing(subject: Artifact, sample: int | None, passes: float) -> Cost:
     return subject.cost.of_passes(passes * min(points, sample or points) * len(subject.settings["seeds"]))
 
 
-def _about(
+def _trial_settings(
     subject: Artifact, sample: int | None, classifiers: dict[str, Call] | None, columns: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Artifact]]:
     """The settings and inputs from which a job builds its trials."""

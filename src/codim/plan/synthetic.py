@@ -10,13 +10,10 @@ from codim.errors import UserError
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
 from codim.plan.calls import flattened, parameters_of
-from codim.plan.costs import Cost
+from codim.plan.costs import PASSES_A_WORST_CASE, SECONDS_A_CELL, SECONDS_A_COORDINATE, Cost
 from codim.plan.declaration import Declaration, changed, changes_note
-from codim.plan.training_costs import training_cost
+from codim.plan.training_costs import Layers, training_cost
 
-ENGINES_OFF = "convolution", "cuda_graph", "stack_update"
-_PASSES_A_WORST_CASE = 900  # for each test point
-_SECONDS_A_CELL, _SECONDS_A_COORDINATE = 2e-7, 4e-9  # of 1-NN's radii, for each test and training point
 _RECIPE = "codim.training.recipe:Recipe"
 _OF_THE_ADVERSARY = {f"training.{key}" for key in ("adversary", "eps", "steps", "step_size", "backend")}
 
@@ -36,7 +33,7 @@ class Synthetic:
         samples = samples or self.config.circles.samples
         make = call("codim.datasets.synthetic:spheres", dimension=1, codim=codim, samples=samples, seed=0)
         shape = 2 * samples, 1 + codim
-        return stages.dataset(f"circles-codim{codim}", make, shape, None, ENGINES_OFF, dataset="circles", codim=codim)
+        return stages.dataset(f"circles-codim{codim}", make, shape, dataset="circles", codim=codim)
 
     def planes(self, codim: int, cover: float | None = None, dimension: int = 2) -> Artifact:
         """Declare the Planes dataset in this codimension. Its grid is a δ-cover for `cover`, or the config's."""
@@ -46,7 +43,7 @@ class Synthetic:
         shape = 2 * (per_axis - 1) ** dimension, dimension + codim
         columns = {"dataset": "planes", "codim": codim, "cover": cover, "n_train": 2 * per_axis**dimension}
         name = "planes" if dimension == 2 else f"planes{dimension}"
-        return stages.dataset(f"{name}-codim{codim}-cover{cover:g}", make, shape, None, ENGINES_OFF, **columns)
+        return stages.dataset(f"{name}-codim{codim}-cover{cover:g}", make, shape, **columns)
 
     def networks(
         self,
@@ -57,6 +54,7 @@ class Synthetic:
         retrainings: int | None = None,
         variant: str | None = None,
         architecture: Call | None = None,
+        shallow: bool = False,
         trainer: Call | None = None,
         against: dict[str, Any] | None = None,
         **recipe: Any,
@@ -69,6 +67,7 @@ class Synthetic:
             retrainings: The number of seeds, in place of the config's.
             variant: A word for the table's column of that name.
             architecture: A `call` of a function that builds a torch module, in place of `shallow_network`.
+            shallow: Whether an `architecture` of your own has one hidden ReLU layer, which is quick to train.
             trainer: A `call` of your own training method. It is given `recipe` and `adversary` if it names them.
             against: Keywords of `Adversary` that replace the config's.
             recipe: Keywords of `Recipe` that replace the config's.
@@ -82,7 +81,7 @@ class Synthetic:
             "recipe": call(_RECIPE, **recipe),
             "adversary": None if adversary == "none" else call("codim.training.adversary:Adversary", **opponent),
         }
-        fit = _with_method(trainer or call("codim.training.retraining:retrain"), method, bool(asked))
+        fit = _bind_method(trainer or call("codim.training.retraining:retrain"), method, bool(asked))
         network, retrained = architecture or self.architecture(data), retrainings or config.retrainings
         device = stages.device_for(config, heavy=False)
         batches = stages.networks(
@@ -91,7 +90,9 @@ class Synthetic:
             network,
             fit,
             stages.seed_batches(retrained, config.seeds_per_job),
-            training_cost(data, network, recipe, opponent if method["adversary"] else None, device),
+            training_cost(
+                data, Layers.declared(network, shallow), recipe, opponent if method["adversary"] else None, device
+            ),
             optimizer=optimizer,
             adversary=adversary,
             variant=variant or data.columns["variant"],
@@ -99,14 +100,12 @@ class Synthetic:
         paper = dict(flattened(call(_RECIPE, **_recipe(Config(), optimizer))))
         paper |= {"retrainings": Config().retrainings, "architecture": "one hidden ReLU layer"}
         asked |= {"retrainings": retrainings} if retrainings else {}
-        asked |= {"architecture": _described(architecture)} if architecture else {}
-        asked |= {"trainer": _described(trainer)} if trainer else {}
+        asked |= {"architecture": _describe_call(architecture)} if architecture else {}
+        asked |= {"trainer": _describe_call(trainer)} if trainer else {}
         asked |= {f"adversary.{key}": value for key, value in (against or {}).items()}
         hints: dict[str, Any] = {"asked": {key: (value, paper.get(key)) for key, value in asked.items()}}
         costs = [replace(each.cost, seconds=each.cost.seconds * len(each.settings["seeds"])) for each in batches]
         hints |= {"retrainings": retrained}
-        if not network["call"].startswith(("codim.models.shallow:", "codim.papers.")):  # it may not be the paper's
-            hints |= {"engines_on": ["stack_update"]}
         return [replace(batch, hints=hints, cost=cost) for batch, cost in zip(batches, costs, strict=True)]
 
     def architecture(self, data: Artifact) -> Call:
@@ -163,9 +162,9 @@ class Synthetic:
     def worst_case(
         self, trained: Iterable[Artifact], norm: str = "2", budgets: Sequence[float] = (), sample: int | None = None
     ) -> list[Artifact]:
-        """As `exact`, for networks that no solver takes: the share of the test points that no attack fools."""
+        """Declare tables of the share of the test points that no attack fools, for networks that no solver takes."""
         measure = self._curve("codim.jobs.worst_case:worst_case_curve", norm, budgets)
-        costs = {batch: stages.passing(batch, sample, _PASSES_A_WORST_CASE) for batch in trained}
+        costs = {batch: stages.passing(batch, sample, PASSES_A_WORST_CASE) for batch in trained}
         return [
             stages.evaluation(batch, "worst-case", measure, sample=sample, cost=cost, norm=norm)
             for batch, cost in costs.items()
@@ -177,9 +176,8 @@ class Synthetic:
         measure = self._curve("codim.jobs.radii:exact_nearest_neighbor", norm, budgets)
         tested, features = data.hints["test_shape"]
         compared = min(tested, sample or tested) * data.columns.get("n_train", tested)
-        cost = Cost(
-            seconds=compared * (_SECONDS_A_CELL + _SECONDS_A_COORDINATE * features * data.hints.get("noisy", 0))
-        )
+        coordinates = features if data.hints.get("noisy") else 0  # the search skips constant ones
+        cost = Cost(seconds=compared * (SECONDS_A_CELL + SECONDS_A_COORDINATE * coordinates))
         others = stages.NEAREST_NEIGHBOR
         return stages.evaluation(data, "exact", measure, sample=sample, cost=cost, classifiers=others, norm=norm)
 
@@ -251,8 +249,8 @@ def grid_side(dimension: int, cover: float) -> int:
     return math.ceil(10 * math.sqrt(dimension) / cover)
 
 
-def _with_method(trainer: Call, method: dict[str, Call | None], recipe_changed: bool) -> Call:
-    """A trainer gets the parts of the `method` that it names, and may not pass over one that was asked for."""
+def _bind_method(trainer: Call, method: dict[str, Call | None], recipe_changed: bool) -> Call:
+    """Give a trainer the parts of the `method` that it names. It may not pass over one that was asked for."""
     taken = parameters_of(trainer["call"], named=True) or {}
     for part, asked in (("recipe", recipe_changed), ("adversary", method["adversary"])):
         if asked and part not in taken:
@@ -261,7 +259,7 @@ def _with_method(trainer: Call, method: dict[str, Call | None], recipe_changed: 
 
 
 def in_effect(changes: dict[str, tuple[Any, Any]], evaluations: Iterable[Artifact]) -> dict[str, tuple[Any, Any]]:
-    """Without the training adversary's keys, if every network behind the `evaluations` was trained without one."""
+    """The changes, less the training adversary's if every network behind the `evaluations` is natural."""
     networks = (each for made in evaluations for each in made.lineage() if each.stage == "train")
     natural = all(each.columns["adversary"] == "none" for each in networks)
     return {key: both for key, both in changes.items() if not (natural and key in _OF_THE_ADVERSARY)}
@@ -279,6 +277,6 @@ def _recipe(config: Config, optimizer: str) -> dict[str, Any]:
     return chosen | {"optimizer": optimizer, "schedule": "step" if optimizer == "sgd" else "constant"}
 
 
-def _described(architecture: Call) -> str:
+def _describe_call(architecture: Call) -> str:
     sizes = [f"{key}={value}" for key, value in flattened(architecture["with"]) if key != "inputs"]
     return f"{architecture['call'].partition(':')[2]}({', '.join(sizes)})"

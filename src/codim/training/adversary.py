@@ -15,17 +15,16 @@ from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
 from codim.attacks.balls import cube_noise
 from codim.attacks.paths import falls_short
 from codim.attacks.reference import Backend, ascend_cleverhans
-from codim.engines import SWITCHED_OFF
 from codim.engines.choice import fast_engine
 from codim.errors import UserError
 from codim.geometry.norms import NormLike, as_norm
-from codim.geometry.threat import Bounds, Threat
+from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.models.logits import Logits, lead_of, two_columns
 from codim.models.state import evaluation_mode, set_mode
 from codim.models.structure import is_own
 from codim.runtime import Scalar
-from codim.training.batches import Batches
+from codim.training.batches import Batches, used_columns
 from codim.training.learners import AutogradLearner, Learner
 
 
@@ -66,58 +65,60 @@ class Adversary:
         if falls_short(self.eps, self.steps, self.step_size) and self.rule != "sign":
             warnings.warn(f"{self.steps} steps of {self.step_size} cannot reach eps = {self.eps}", stacklevel=3)
 
-    def against(self, network: Network, batch: Tensor, bounds: Bounds, fixed: Any = None) -> Opponent:
-        """Attacks the network's current weights, on batches like `batch`."""
+    def against(self, network: Network, batch: Tensor, threat: Threat | None = None) -> Opponent:
+        """An opponent of the network's current weights, on batches like `batch`. A `threat` has this norm."""
         step_size = float(self.step_size or min(1, 1.5 / self.steps) * self.eps)
-        ascent = Ascent(Threat.around(batch, self.norm, bounds, fixed), self.steps, step_size, self.rule)
+        ascent = Ascent(threat or Threat(as_norm(self.norm)), self.steps, step_size, self.rule)
         own = self.backend == "codim"
         shallow = network.structure(batch).shallow is not None  # its engines beat bfloat16
         halve = own and not shallow and self.precision == "auto" and has_bfloat16(batch.device)
         engine = fast_engine(network, batch, ascent) if own and not halve else None
         if engine is None:
             copied = halve or self.compiled or not own or is_own(network.model)
-            engine = self._through_frozen_copy(network.model, batch, halve) if copied else _in_place(network, batch)
+            engine = (
+                self._frozen_copy_engine(network.model, batch, halve) if copied else _in_place_engine(network, batch)
+            )
         return Opponent(engine, ascent, float(self.eps), self.backend)
 
-    def _through_frozen_copy(self, model: nn.Module, batch: Tensor, halve: bool) -> Engine:
-        """The copy spares each attack step a cast of the weights, and the model a change of mode."""
+    def _frozen_copy_engine(self, model: nn.Module, batch: Tensor, halve: bool) -> Engine:
+        """Attack a copy, which spares each step a cast of the weights, and the model a change of mode."""
         frozen = copy.deepcopy(model).requires_grad_(False)
         set_mode(frozen, False)
         if halve:
             frozen.bfloat16()
         forward: Callable[[Tensor], Tensor] = (lambda x: frozen(x.bfloat16()).float()) if halve else frozen
         if not Network(frozen).structure(batch).plain:
-            forward = _attackable(Network(frozen), batch)
+            forward = _differentiable_logits(Network(frozen), batch)
         if self.compiled and batch.is_cuda:
             forward = torch.compile(forward, dynamic=False)
         logits = Logits(forward, checked=False)
         engine = partial(ascend if self.backend == "codim" else ascend_cleverhans, logits)
         pairs = list(zip(frozen.state_dict().values(), model.state_dict().values(), strict=True))
 
-        def refreshed(*arguments: Any) -> Perturbed:
+        def refresh_and_attack(*arguments: Any) -> Perturbed:
             for target, source in pairs:
                 target.copy_(source)
             return engine(*arguments)
 
-        return refreshed
+        return refresh_and_attack
 
 
-def _attackable(network: Network, batch: Tensor) -> Callable[[Tensor], Tensor]:
+def _differentiable_logits(network: Network, batch: Tensor) -> Callable[[Tensor], Tensor]:
     """The model's logits, once it is sure that an adversary can climb them."""
     with network.evaluating():
         reader, points = network.new_reader(batch, repeatable=False), batch[:8].clone().requires_grad_()
         if not (logits := reader(points)).requires_grad:
             raise UserError("the model passes no gradient to its input, so an adversary could not move any point")
-        if not torch.autograd.grad(lead_of(two_columns(logits), batch.new_zeros(len(points)).long()).sum(), points)[
-            0
-        ].any():
+        lead = lead_of(two_columns(logits), batch.new_zeros(len(points)).long())
+        (gradient,) = torch.autograd.grad(lead.sum(), points)
+        if not gradient.any():
             warnings.warn("the model's gradient is 0 on its first points: the adversary could not move", stacklevel=2)
     return reader
 
 
-def _in_place(network: Network, batch: Tensor) -> Engine:
-    """Attacks a user's model itself, which may be too large or too odd to copy."""
-    reader = _attackable(network, batch)
+def _in_place_engine(network: Network, batch: Tensor) -> Engine:
+    """Attack a user's model itself, which may be too large or too odd to copy."""
+    reader = _differentiable_logits(network, batch)
 
     def attack(*arguments: Any) -> Perturbed:
         with evaluation_mode(network.model):
@@ -150,10 +151,13 @@ class Opponent:
 
     def fused_with(self, learner: Learner, batches: Batches) -> FusedStep | None:
         """One function for both the attack and the update, where an engine has one."""
-        if "row_space" not in SWITCHED_OFF and not isinstance(learner, AutogradLearner):
-            from codim.engines.row_space import fused_step
+        if isinstance(learner, AutogradLearner):  # which spares it Numba's import
+            return None
+        from codim.engines.row_space_training import RowSpaceStep
+        from codim.engines.shallow_update import ArrayLearner
 
-            self.fused = fused_step(self, learner, batches)
+        if isinstance(learner, ArrayLearner) and RowSpaceStep.fits(self.engine, learner):
+            self.fused = RowSpaceStep(learner, self.ascent, self.eps, used_columns(batches))
         return self.fused
 
     def perturb(self, x: Tensor, y: Tensor, noise: Tensor, strength: Scalar) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -31,3 +32,8 @@ class Shuffled:
         order = torch.from_numpy(rng.permutation(len(self.x))).to(self.x.device)
         for rows in order.split(batch_size):
             yield self.x.index_select(0, rows), self.y.index_select(0, rows)
+
+
+def used_columns(batches: Batches) -> NDArray | None:
+    """The inputs that are not 0 in every point of a stored training set, or None for a stream."""
+    return np.flatnonzero(batches.x.numpy().any(0)) if isinstance(batches, Shuffled) else None

@@ -22,7 +22,7 @@ SAVE_INTERVAL = 10.0  # seconds; quicker runs are cheaper to repeat than to save
 
 
 class Checkpoint:
-    """`state` holds the live tensors of the model and optimiser. Without a path, it does nothing.
+    """A run's saved `state`: the live tensors of the model and optimiser. Without a path, it does nothing.
 
     `run` describes the settings, and `subject` is the model, the loss and the batches.
     """
@@ -82,7 +82,7 @@ class Snapshots:
 
     @contextmanager
     def at(self, epoch: int) -> Iterator[None]:
-        """Within the block, the model is as `epoch` left it, even if the run resumed from a later one."""
+        """Put the model, within the block, as `epoch` left it, even if the run resumed from a later one."""
         state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
         if epoch > self.resumed_after:
             if epoch in self.paths:
@@ -100,7 +100,7 @@ class Snapshots:
 
 
 def remove_checkpoint(path: Path) -> None:
-    """Its snapshots go after it, so that an interruption leaves no checkpoint without them."""
+    """Remove a checkpoint and then its snapshots, so that an interruption leaves no checkpoint without them."""
     path.unlink(missing_ok=True)
     for snapshot in path.parent.glob(f"{glob.escape(path.name)}.epoch*"):
         if store.wrote(snapshot):

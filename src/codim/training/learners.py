@@ -5,18 +5,16 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from codim.engines import SWITCHED_OFF
 from codim.errors import UserError
 from codim.models.classifier import Network
 from codim.models.logits import Logits
 from codim.models.state import evaluation_mode
 from codim.models.structure import Structure, has_other_hooks
 from codim.runtime import Scalar
-from codim.training.batches import Batches, Shuffled
+from codim.training.batches import Batches, used_columns
 from codim.training.recipe import ADAM_BETAS, ADAM_EPSILON, Recipe
 
 # (model, x, y, the share of its budget that a robust loss has) → the batch's mean loss
@@ -63,7 +61,7 @@ class AutogradLearner:
 
     @cached_property
     def logits(self) -> Logits:
-        """Made in training mode, in which a model may return something else."""
+        """The model's logits, read in training mode, in which it may return something else."""
         return Logits(self.network.new_reader(self.example, training=True), checked=False)
 
     def update(self, x: Tensor, y: Tensor, rate: Scalar, strength: Scalar) -> Scalar:
@@ -88,10 +86,9 @@ class AutogradLearner:
 def learner_for(
     network: Network, batches: Batches, example: Tensor, recipe: Recipe, loss: Loss | None, attacked: bool
 ) -> Learner:
-    """The quickest that fits this network, on batches like `example`."""
+    """The quickest learner that fits this network, on batches like `example`."""
     structure = network.structure(example)
-    engine = "shallow_update" if structure.shallow else "stack_update"
-    if loss is not None or engine in SWITCHED_OFF or not _trains_plainly(network.model, structure):
+    if loss is not None or not _trains_plainly(network.model, structure, example):
         return AutogradLearner(network, example, recipe, loss)
     from codim.engines.shallow_update import ArrayLearner, Gradients, shallow_gradients
 
@@ -100,17 +97,20 @@ def learner_for(
         from codim.engines.stack_update import stack_gradients
 
         gradients = partial(stack_gradients, structure.dense)
-    columns = None
-    if isinstance(batches, Shuffled) and not attacked and not recipe.weight_decay:
-        used = np.flatnonzero(batches.x.numpy().any(0))
-        columns = used if 2 * len(used) < batches.x.shape[1] else None
-    return ArrayLearner([array for pair in structure.arrays or () for array in pair], gradients, recipe, columns)
+    columns = None if attacked or recipe.weight_decay else used_columns(batches)
+    if columns is not None and 2 * len(columns) >= example.shape[1]:  # too few are skipped to repay the copies
+        columns = None
+    arrays = [array for pair in structure.arrays or () for array in pair]
+    adam = (*ADAM_BETAS, ADAM_EPSILON) if recipe.optimizer == "adam" else None
+    return ArrayLearner(arrays, gradients, columns, recipe.weight_decay, adam)
 
 
-def _trains_plainly(model: nn.Module, structure: Structure) -> bool:
-    """Other layers, dropout, one logit, and parameters that are missing, shared, frozen or hooked all need autograd."""
-    known = sum(1 + (layer.activation is not None) for layer in structure.dense)
-    if not (structure.arrays and isinstance(model, nn.Sequential) and len(model) == known):
+def _trains_plainly(model: nn.Module, structure: Structure, example: Tensor) -> bool:
+    """Whether the model is only dense layers, with two logits or more and no parameter that needs autograd.
+
+    Parameters that are missing, shared, frozen or hooked need it.
+    """
+    if not (structure.arrays and structure.modeless) or structure.front or example.ndim != 2:
         return False
     parameters = list(model.parameters())
     owned = [each for linear, _ in structure.dense for each in (linear.weight, linear.bias)]

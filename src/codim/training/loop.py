@@ -13,7 +13,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.engines import SWITCHED_OFF
 from codim.fingerprints import visible_fingerprint
 from codim.geometry.points import is_table
 from codim.geometry.threat import Bounds, Threat
@@ -62,13 +61,13 @@ def train(
         Each epoch's mean loss. If training diverges, the list ends early, with a loss that is not finite.
     """
     path, names = Path(checkpoint) if checkpoint else None, list(x.columns) if is_table(x) else None
-    if names:  # the batches have no names
-        threat = Threat.around(x, 2, bounds, fixed)
-        bounds, fixed = threat.bounds, threat.fixed
-    trained, options = as_network(model, x).model, dict[str, Any](loss=loss, bounds=bounds, fixed=fixed, seed=seed)
+    trained = as_network(model, x).model
     with torch.inference_mode(False), _in_float32(trained):
-        batches = stored_batches(trained, x, y, bounds)
-        losses = list(epochs(trained, batches, recipe, adversary, **options, checkpoint=path))
+        batches = stored_batches(trained, x, y)
+        threat = None
+        if adversary:
+            threat = Threat.around(x if names else batches.x, adversary.norm, bounds, fixed)  # batches have no names
+        losses = list(epochs(trained, batches, recipe, adversary, loss=loss, threat=threat, seed=seed, checkpoint=path))
     if names and not hasattr(model, "feature_names_in_"):  # as in scikit-learn, so that later tables match by name
         vars(model)["feature_names_in_"] = names
     if path:
@@ -78,7 +77,7 @@ def train(
 
 @contextmanager
 def _in_float32(model: nn.Module) -> Iterator[None]:
-    """In 16 bits small updates vanish, and Adam's second moment underflows."""
+    """Train in float32, since in 16 bits small updates vanish, and Adam's second moment underflows."""
     tensors = chain(model.parameters(), model.buffers())
     halved = [(tensor, tensor.dtype) for tensor in tensors if tensor.dtype in (torch.float16, torch.bfloat16)]
     for tensor, _ in halved:
@@ -90,10 +89,9 @@ def _in_float32(model: nn.Module) -> Iterator[None]:
             tensor.data, tensor.grad = tensor.data.to(dtype), None
 
 
-def stored_batches(model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike, bounds: Bounds) -> Shuffled:
+def stored_batches(model: nn.Module, x: Tensor | ArrayLike, y: Tensor | ArrayLike) -> Shuffled:
     network = as_network(model)
     x, y = network.checked(x, y)
-    Threat.around(x, 2, bounds)  # refuses points outside the bounds
     if not len(x):
         raise ValueError("there are no training points")
     with network.evaluating(), torch.no_grad():
@@ -109,20 +107,19 @@ def epochs(
     adversary: Adversary | None = None,
     *,
     loss: Loss | None = None,
-    bounds: Bounds = None,
-    fixed: Any = None,
+    threat: Threat | None = None,
     seed: int = 0,
     checkpoint: Path | None = None,
     learner: Learner | None = None,
 ) -> Iterator[float]:
     """Yield each epoch's mean loss, with the model in evaluation mode meanwhile.
 
-    The weights are updated by the quickest learner that fits, unless one is given.
+    The weights are updated by the quickest learner that fits, unless one is given. `threat` limits the adversary.
     """
     example, _ = next(batches.epoch(recipe.batch_size, np.random.default_rng(0)))
     network = Network(model)
     learner = learner or learner_for(network, batches, example, recipe, loss, attacked=adversary is not None)
-    opponent = adversary.against(network, example, bounds, fixed) if adversary else None
+    opponent = adversary.against(network, example, threat) if adversary else None
 
     def eager_step(x: Tensor, y: Tensor, noise: Tensor | None, rate: Scalar, strength: Scalar) -> Scalar:
         if opponent and noise is not None:
@@ -130,7 +127,7 @@ def epochs(
         return learner.update(x, y, rate, strength)
 
     step: Callable[..., Any] = (opponent and opponent.fused_with(learner, batches)) or eager_step
-    if example.is_cuda and "cuda_graph" not in SWITCHED_OFF and is_replayable(network, example, loss, opponent):
+    if example.is_cuda and is_replayable(network, example, loss, opponent):
         from codim.engines.cuda_graph import Graphed
 
         step = Graphed(eager_step, example.device)
@@ -145,8 +142,8 @@ def epochs(
     total = min(recipe.epochs * per_epoch, recipe.max_steps or math.inf)
     state = {f"model/{name}": value for name, value in model.state_dict().items() if torch.is_tensor(value)}
     state |= {f"optimizer/{name}": value for name, value in learner.state().items()}
-    run = repr((recipe, adversary, bounds, seed, len(batches)))
-    if checkpoint and opponent and not (threat := opponent.ascent.threat).uniform:  # repr shortens arrays
+    run = repr((recipe, adversary, threat.bounds if threat else None, seed, len(batches)))
+    if checkpoint and threat and not threat.uniform:  # repr shortens arrays
         run += visible_fingerprint([threat.bounds, threat.fixed])
     saved = Checkpoint(checkpoint, state, run, (model, loss, batches))
     losses = saved.restore()
@@ -176,9 +173,11 @@ def is_replayable(network: Network, example: Tensor, loss: Loss | None, opponent
     A user's code may branch or count, cleverhans reads from the GPU, and limits by feature are copied to it.
     """
     plain = network.structure(example).plain
-    own_loss = (
-        plain if loss is None else str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("codim.")
-    )
+    if loss is None:
+        own_loss = plain
+    else:
+        function = getattr(loss, "func", loss)  # inside a partial
+        own_loss = str(getattr(function, "__module__", "")).startswith("codim.")
     own_attack = opponent is None or (plain and opponent.backend == "codim" and opponent.ascent.threat.uniform)
     return own_loss and own_attack and is_own(network.model)
 

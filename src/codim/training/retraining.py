@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from codim.datasets.dataset import Dataset
+from codim.errors import NonFiniteScores
 from codim.models.classifier import Network
-from codim.models.logits import BAD_LOGITS
 from codim.training.loop import epochs, stored_batches
 from codim.training.recipe import Recipe
 
@@ -26,15 +26,15 @@ def retrain(
     **options: Any,
 ) -> Iterator[dict[str, Any]]:
     """Train `model`, and yield the facts of each state of it that is worth keeping: here, the last."""
-    batches = stored_batches(model, dataset.x_train, dataset.y_train, dataset.bounds)
+    batches = stored_batches(model, dataset.x_train, dataset.y_train)
     opponent = adversary() if adversary else None
-    options |= {"bounds": dataset.bounds, "fixed": dataset.fixed}
-    losses = list(epochs(model, batches, recipe(), opponent, seed=seed, **options))
+    threat = dataset.threat(opponent.norm, dataset.x_train) if opponent else None
+    losses = list(epochs(model, batches, recipe(), opponent, threat=threat, seed=seed, **options))
     yield {"losses": losses, **verdict(model, dataset, losses[-1])}
 
 
 def verdict(model: nn.Module, dataset: Dataset, last_loss: float = 0.0) -> dict[str, Any]:
-    """A network has `collapsed` if its training accuracy is nearer to a constant guess's than to 1."""
+    """Judge a run. It has `collapsed` if its training accuracy is nearer to a constant guess's than to 1."""
     diverged = {"status": "diverged", "train_accuracy": math.nan}
     if not (math.isfinite(last_loss) and all(value.isfinite().all() for value in model.parameters())):
         return diverged
@@ -42,8 +42,6 @@ def verdict(model: nn.Module, dataset: Dataset, last_loss: float = 0.0) -> dict[
     x, y = dataset.x_train[::stride], dataset.y_train[::stride]
     try:
         accuracy, guessing = float(np.mean(Network(model).predict(x) == y)), np.bincount(y).max() / len(y)
-    except ValueError as error:
-        if str(error) == BAD_LOGITS:  # the last step left finite weights whose products overflow
-            return diverged
-        raise
+    except NonFiniteScores:  # the last step left finite weights whose products overflow
+        return diverged
     return {"status": "ok" if accuracy >= (1 + guessing) / 2 else "collapsed", "train_accuracy": accuracy}

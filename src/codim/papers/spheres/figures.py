@@ -49,13 +49,10 @@ class SpheresStudy:
         shape = {"dimension": dimension, "outer_radius": self.spheres.outer_radius}
         starts = self.spheres.attacked_points
         make = call("codim.papers.spheres.data:attack_starts", per_sphere=starts, **shape)
-        engines_off = "row_space", "shallow_update", "stack_update", "convolution"
         return stages.dataset(
             f"spheres-n{dimension}",
             make,
             (2 * starts, dimension),
-            None,
-            engines_off,
             dataset="spheres",
             codim=1,
             **shape,

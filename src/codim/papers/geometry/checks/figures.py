@@ -13,7 +13,7 @@ from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
 from codim.plan.declaration import changed
 from codim.plan.stages import Declaration
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, in_effect, still_the_papers
+from codim.plan.synthetic import Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
 WEIGHT_DECAY = 0.01  # over SGD's schedule, this shrinks an untrained weight sixfold
@@ -135,9 +135,9 @@ def _varied(study: Synthetic, variant: str, optimizer: str, codim: int) -> list[
     architecture = call(
         "codim.papers.geometry.checks.networks:rescaled_network", **study.architecture(data)["with"], **start
     )
-    return study.networks(data, optimizer, variant=variant, architecture=architecture)
+    return study.networks(data, optimizer, variant=variant, architecture=architecture, shallow=True)
 
 
 def _variant(data: Artifact, variant: str, make: dict[str, object]) -> Artifact:
     columns = {name: value for name, value in data.columns.items() if name != "n_train"} | {"variant": variant}
-    return stages.dataset(f"{data.label}-{variant}", make, data.hints["test_shape"], None, ENGINES_OFF, **columns)
+    return stages.dataset(f"{data.label}-{variant}", make, data.hints["test_shape"], **columns)

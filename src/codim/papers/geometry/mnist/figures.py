@@ -42,8 +42,7 @@ class MnistStudy:
         folder = mnist.folder or os.environ.get("CODIM_MNIST_DIR")
         source = {"folder": folder and str(folder), "mirrors": mnist.mirrors}
         make = call("codim.datasets.mnist:read_mnist", **contents)
-        engines_off = "row_space", "shallow_update", "stack_update"
-        return stages.dataset("mnist", make, (TEST_IMAGES, 28 * 28), source, engines_off, dataset="mnist")
+        return stages.dataset("mnist", make, (TEST_IMAGES, 28 * 28), source, dataset="mnist")
 
     def networks(self, model: str) -> list[Artifact]:
         """The `natural` or the `robust` networks. Each has its own job, so more retrainings reuse the first ones."""

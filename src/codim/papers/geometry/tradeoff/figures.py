@@ -7,7 +7,6 @@ from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
 from codim.plan.declaration import Declaration, changed, changes_note
-from codim.plan.synthetic import ENGINES_OFF
 
 _SECONDS_A_RADIUS = 1.2  # at an effort of 1, as a mean over the dimensions
 
@@ -24,8 +23,6 @@ def declare(config: Config) -> dict[str, Declaration]:
             f"spheres-d{d}",
             make,
             (2 * chosen.samples, d),
-            None,
-            ENGINES_OFF,
             dataset="spheres",
             codim=1,
             ambient_dimension=d,
