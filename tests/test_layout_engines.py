@@ -47,5 +47,5 @@ def test_kernels_are_cached_in_one_way():
 
 
 def test_no_norm_is_invented_for_a_threat():
-    texts = {name: file.read_text() for name, file in FILES.items() if re.match(r"codim\.(training|jobs)", name)}
+    texts = {name: file.read_text() for name, file in FILES.items() if re.search(r"^codim\.(training|jobs)", name)}
     assert [name for name, text in texts.items() if re.search(r"Threat\.around\([\w.]+, 2\b", text)] == []

@@ -19,7 +19,7 @@ def kernel[Function: Callable[..., Any]](**options: Any) -> Callable[[Function],
     """
     from numba import njit  # it takes 0.3 s to import
 
-    def decorate(function: Any) -> Function:
+    def decorate(function: Function) -> Function:
         function.__qualname__ += f"_{_sources_checksum(function.__module__):08x}"
         return cast(Function, njit(cache=True, nogil=True, **options)(function))
 

@@ -44,7 +44,7 @@ def _recordable(value: Any) -> Any:
 
 
 def _own_matplotlibrc() -> Path | None:
-    """The user's matplotlibrc, wherever Matplotlib documents that it looks. Importing it to ask would slow every run."""
+    """The matplotlibrc that Matplotlib would find. Importing it to ask would slow every run."""
     named = os.environ.get("MATPLOTLIBRC", "")
     places = Path("matplotlibrc"), Path(named), Path(named, "matplotlibrc"), _matplotlibs_folder() / "matplotlibrc"
     return next(filter(Path.is_file, places), None)
