@@ -6,4 +6,4 @@ class UserError(ValueError):
 
 
 class NonFiniteScores(ValueError):
-    """The model returned NaN or infinite scores."""
+    """A model returned NaN or infinite scores."""

@@ -12,7 +12,7 @@ from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
 from codim.plan.declaration import Declaration, changed
-from codim.plan.synthetic import ENGINES_OFF, Synthetic, in_effect, still_the_papers
+from codim.plan.synthetic import Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
 WEIGHT_DECAY = 0.01  # over SGD's schedule, this shrinks an untrained weight sixfold
@@ -136,9 +136,9 @@ def _control_networks(synthetic: Synthetic, variant: str, optimizer: str, codim:
     architecture = call(
         "codim.papers.geometry.checks.networks:rescaled_network", **synthetic.architecture(data)["with"], **start
     )
-    return synthetic.networks(data, optimizer, variant=variant, architecture=architecture)
+    return synthetic.networks(data, optimizer, variant=variant, architecture=architecture, shallow=True)
 
 
 def _variant(data: Artifact, variant: str, make: dict[str, object]) -> Artifact:
     columns = {name: value for name, value in data.columns.items() if name != "n_train"} | {"variant": variant}
-    return stages.dataset(f"{data.label}-{variant}", make, data.hints["test_shape"], None, ENGINES_OFF, **columns)
+    return stages.dataset(f"{data.label}-{variant}", make, data.hints["test_shape"], **columns)
