@@ -34,12 +34,13 @@ def test_a_link_is_the_users(paths):
         publish(paths, "new")
 
 
-def test_a_marked_figure_without_a_ledger_is_replaced(paths):
-    for path, content in zip(paths, ("%PDF (codim:0123456789ab)", "picture", "table"), strict=True):
+def test_a_marked_figure_without_a_ledger_is_kept(paths):
+    contents = ["%PDF (codim:0123456789ab)", "picture", "table"]
+    for path, content in zip(paths, contents, strict=True):
         path.write_text(content)
-    publish(paths, "new")
-    assert paths[2].read_text() == ".csv new"
-    assert [path.read_text() for path in paths[0].parent.glob(".codim/replaced/*.csv")] == ["table"]
+    with pytest.raises(UserError, match="Move or delete it"):
+        publish(paths, "new")
+    assert [path.read_text() for path in paths] == contents
 
 
 def test_of_dropped_files_only_codims_own_go(paths):

@@ -4,7 +4,6 @@ import errno
 import hashlib
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -66,17 +65,11 @@ class Ledger:
         self.main, self.path = main, main.parent / ".codim" / f"{main.name}.json"
         record = json.loads(self.path.read_bytes()) if self.path.exists() else {}
         self.digest: str | None = record.get("digest")
-        self.checksums: list[str] | None = record.get("checksums")
+        self.checksums: list[str] = record.get("checksums", [])
         self.origin: dict[str, Any] | None = record.get("origin")
 
     def owns(self, path: Path) -> bool:
-        """Release 0.2.0 kept no ledger, but marked the main file, which then vouches for those beside it."""
-        if path.is_symlink() or not path.is_file():
-            return False
-        if self.checksums is not None:
-            return sha256_of(path) in self.checksums
-        marked = self.main.suffix in (".pdf", ".html") and self.main.is_file()
-        return marked and bool(re.search(rb"codim:[0-9a-f]{12}", self.main.read_bytes()))
+        return not path.is_symlink() and path.is_file() and sha256_of(path) in self.checksums
 
     def foreign(self, paths: Iterable[Path]) -> list[str]:
         return [str(path) for path in paths if os.path.lexists(path) and not self.owns(path)]
@@ -94,9 +87,6 @@ class Ledger:
         """Write `contents`, the main file last, and remove those of `dropped` that are codim's."""
         self.check(contents)
         old = [path for path in {*contents, *dropped} if self.owns(path)]
-        for path in old if self.checksums is None else ():  # a mark cannot show that they are unedited
-            with atomically(self.path.parent / "replaced" / f"{sha256_of(path)[:8]}-{path.name}") as partial:
-                partial.write_bytes(path.read_bytes())
         new = sorted(hashlib.sha256(content).hexdigest() for content in contents.values())
         self._record(None, [*map(sha256_of, old), *new])  # an interruption leaves files of both kinds
         for path in set(old) - set(contents):

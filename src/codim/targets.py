@@ -44,5 +44,4 @@ def _own_experiment(module: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        moved = ". Its modules are now in codim.plan" * (error.name == "plan")
-        raise UserError(f"config key experiments: {error}{moved}") from None
+        raise UserError(f"config key experiments: {error}") from None

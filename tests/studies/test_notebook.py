@@ -21,7 +21,8 @@ from torch import nn
 
 import codim
 from codim.errors import UserError
-from codim.studies import notebook, robustness
+from codim.studies import given, notebook, robustness
+from codim.studies.sources import input_source
 
 
 @pytest.fixture(autouse=True)
@@ -85,8 +86,8 @@ def threshold(at):
 
 
 def test_one_more_model_computes_only_itself_and_a_changed_one_is_measured_again(monkeypatch):
-    data, measured, radii = codim.Planes(1).sample(30), [], notebook.suited_radii
-    monkeypatch.setattr(notebook, "suited_radii", lambda *a, **k: measured.append(a[1].module) or radii(*a, **k))
+    data, measured, radii = codim.Planes(1).sample(30), [], given.suited_radii
+    monkeypatch.setattr(given, "suited_radii", lambda *a, **k: measured.append(a[1].module) or radii(*a, **k))
     first, second = threshold(1.0), threshold(0.5)
     alone = codim.study(data, model=first, name="s", fail_under=(0.9, 1))
     both = codim.study(data, models={"a": first, "b": second}, name="s", fail_under=(0.9, 1))
@@ -107,8 +108,8 @@ def measured(monkeypatch):
     def unwritten(path, *_):
         return {path: b"", path.with_name("summary.json"): b'{"files": []}'}
 
-    found, radii = [], notebook.suited_radii
-    monkeypatch.setattr(notebook, "suited_radii", lambda *a, **k: found.append(radii(*a, **k)) or found[-1])
+    found, radii = [], given.suited_radii
+    monkeypatch.setattr(given, "suited_radii", lambda *a, **k: found.append(radii(*a, **k)) or found[-1])
     monkeypatch.setattr(notebook, "study_files", unwritten)
     monkeypatch.setattr(notebook, "_last_study", {})
     return found
@@ -282,3 +283,13 @@ def test_freezing_a_layer_hardens_afresh():
 def test_a_bad_keyword_is_named(options, message):
     with pytest.raises(UserError, match=message):
         codim.study(birds(9, 0), "kind", **options)
+
+
+def test_an_image_that_moves_to_another_class_makes_other_data(folder):
+    """The files keep their order and their contents, and one is named like an IDX file."""
+    for name in ("a/cat.png", "a/idx_1.png", "b/owl.png"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
+    before = input_source(folder).sha256
+    (folder / "a/idx_1.png").rename(folder / "b/idx_1.png")
+    assert input_source(folder).sha256 != before

@@ -91,7 +91,7 @@ def _study(arguments: argparse.Namespace) -> int:
     with progress_bar("loading the models" if study.given else "reading the data"):
         sources = Sources.of(study)
     held, answers = contents_of(study, sources), [each.built.answers or "" for each in sources.models.values()]
-    check_name_is_free(name := arguments.name or default_name(study, [*held, *answers]), held, sources)
+    check_name_is_free(name := arguments.name or default_name(study, [*held, *answers]), held)
 
     # Cluster jobs read this file again, so it stays, and no other command may change it.
     values = {"studies": {name: options}}

@@ -1,7 +1,7 @@
 """A user's files, which digests know by their contents and jobs by their place."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,15 +23,19 @@ class Source:
         return cls(place, hashlib.sha256(salt.encode() + bytes.fromhex("".join(files.values()))).hexdigest(), files)
 
 
-def file_source(path: Path) -> Source:
-    """A file, or a folder with all that is in it."""
-    path = path.expanduser().absolute()
+def _all_files(path: Path) -> dict[Path, str]:
     if path.is_file():
-        return Source.of(str(path), [path])
-    if not path.is_dir():
+        return {path: ""}
+    return {file: file.relative_to(path).as_posix() for file in sorted(path.rglob("*")) if file.is_file()}
+
+
+def file_source(path: Path, list_files: Callable[[Path], dict[Path, str]] = _all_files) -> Source:
+    """Identify a file or folder. `list_files` gives the files that count, each with its name if that counts too."""
+    path = path.expanduser().absolute()
+    if not (path.is_file() or path.is_dir()):
         raise UserError(f"there is no file {path}")
-    files = sorted(file for file in path.rglob("*") if file.is_file())
-    return Source.of(str(path), files, repr([str(file.relative_to(path)) for file in files]))
+    files = list_files(path)
+    return Source.of(str(path), files, "\n".join(filter(None, files.values())))
 
 
 def templates(page: Path) -> list[Source]:

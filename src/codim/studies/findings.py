@@ -21,20 +21,24 @@ _OWN_NETWORKS = {"natural": "the naturally trained network", "robust": "the adve
 
 
 class Findings:
-    """`measured` has each model's radii by its name, and 1-NN's last."""
+    """A study's tables, from the `results` of each of its steps by name."""
 
     def __init__(
         self,
         data: Dataset,
         description: Description,
-        survey: Measurement,
-        measured: Mapping[str, Measurement],
-        embedding: list[pd.DataFrame],
+        results: Mapping[str, list[Measurement]],
         options: Mapping[str, Any],
     ) -> None:
         self.data, self.description, self.options = data, description, options
+        (survey,) = results["survey"]
         self.survey, self.pairs = survey.per_point, survey.table
+        # Jobs give a further entry for each batch of seeds.
+        embedding = [each.table for step in results if step.startswith("embedding") for each in results[step]]
         self.embedding = pd.concat(embedding).sort_values("codim", kind="stable") if embedding else None
+        measured = {step.removeprefix("model "): results[step][0] for step in results if step.startswith("model ")}
+        measured |= {each.table["model"].iloc[0]: each for each in results.get("networks", ())}
+        measured[BASELINE] = results["exact"][0]
         self.comparison = Comparison(measured, options)
         self.attacked = {model: self.comparison.radii[model] for model in self.comparison.models}
         self.features = data.x_train[0].size
@@ -46,15 +50,10 @@ class Findings:
         self.x = data.x_test[self.test_rows].reshape(len(self.rows), -1)
 
     @classmethod
-    def stored(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> Findings:
-        """From the inputs that `plan.page` names."""
-        measured = {key[6:]: read_measurements(path)[0] for key, path in files.items() if key.startswith("model ")}
-        if "networks" in files:
-            measured = {each.table["model"].iloc[0]: each for each in read_measurements(files["networks"])}
-        measured[BASELINE] = read_measurements(files["exact"])[0]
-        embedding = [store.read_table(path) for key, path in files.items() if key.startswith("embedding")]
-        data, description = store.read_dataset(files["dataset"]), Description.read(files["dataset"])
-        return cls(data, description, read_measurements(files["survey"])[0], measured, embedding, options)
+    def read(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> Findings:
+        """Read the cached files that `plan.page` names."""
+        results = {step: read_measurements(path) for step, path in files.items() if step != "dataset"}
+        return cls(store.read_dataset(files["dataset"]), Description.read(files["dataset"]), results, options)
 
     def name(self, model: str) -> str:
         """For a table or a legend."""

@@ -1,6 +1,5 @@
 """A study's folder. No study takes one from another."""
 
-import hashlib
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -51,20 +50,11 @@ def default_name(study: Study, held: list[str]) -> str:
     return f"{stem}-{digest_of([held, options])[:8]}"
 
 
-def check_name_is_free(name: str, held: list[str], sources: Sources | None = None) -> None:
+def check_name_is_free(name: str, held: list[str]) -> None:
     """A report may gain models, but never lose one, nor its data."""
     record = Path(FOLDER, name, KEY_FILE)
-    if record.exists() and not set(record.read_text().splitlines()) <= {*held, sources and _released_key(sources)}:
+    if record.exists() and not set(record.read_text().splitlines()) <= set(held):
         raise UserError(
             f"the name {name} is held by a study of other data, or with a model that this one lacks or that has "
             f"changed. Choose another name, or delete {record.parent}."
         )
-
-
-def _released_key(sources: Sources) -> str:
-    """What release 0.2.0 recorded for these files."""
-    files = {"data": sources.data, "test": sources.test}
-    for first in list(sources.models.values())[:1]:
-        files |= {"model": first.model, "weights": first.weights}
-    described = [(name, source.sha256) for name, source in sorted(files.items()) if source]
-    return hashlib.sha256(repr(described).encode()).hexdigest()

@@ -3,44 +3,43 @@
 import copy
 import html
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from torch import nn
 from tqdm.auto import tqdm
 
 from codim.analysis.measurement import Measurement
-from codim.config.study import BASELINE, GIVEN, HARDENED, Given, Study
+from codim.config.study import GIVEN, Given, Study
+from codim.datasets.dataset import Dataset
+from codim.datasets.description import Description
 from codim.datasets.intake import read_data
 from codim.errors import UserError
 from codim.files import Ledger
 from codim.fingerprints import fingerprint, visible_fingerprint
 from codim.imports import digest_of
-from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.trial import Trial
-from codim.models.suited import Suited, is_trainable
+from codim.models.classifier import Classifier
+from codim.models.suited import is_trainable
 from codim.models.user_model import load_model
+from codim.plan.artifact import Call
 from codim.runtime import flushed_denormals, restored_switches
-from codim.studies import networks
 from codim.studies.answers import answers_digest, still_holds
-from codim.studies.embedding import figure_nine
-from codim.studies.exact import baseline
 from codim.studies.findings import Findings
-from codim.studies.given import given_radii, suited_radii, suited_to
-from codim.studies.hardening import harden
+from codim.studies.given import suited_to
 from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents, default_name, options_of
+from codim.studies.networks import SizedByWeights
 from codim.studies.options import validated
 from codim.studies.report import earlier_files, study_files
-from codim.studies.robustness import trained_radii
-from codim.studies.sources import file_source
-from codim.studies.survey import survey
+from codim.studies.sources import input_source
+from codim.studies.steps import Step, study_steps
 
-_last_study: dict[str, Any] = {}  # its stages' results, so that one more model computes only itself
+_last_study: dict[str | None, list[Measurement]] = {}  # its steps' results, so that one more model computes only itself
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,18 +105,20 @@ def study(
     if settings.harden and not trainable:
         raise UserError("harden fine-tunes torch models, and none of these models is one.")
 
-    stages = _Stages(settings, device, data, test)
-    ready = {key: suited_to(each, stages.data, stages.description, device) for key, each in loaded.items()}
-    answers = {key: answers_digest(ready[key].classifier, stages.data, settings.points) for key in loaded}
+    dataset, description = read_data(data, test=test, **settings.reading)
+    runner = _Runner(settings, dataset, description, loaded, device)
+    classifiers = {key: suited_to(each, dataset, description, device).classifier for key, each in loaded.items()}
+    answers = {key: answers_digest(each, dataset, settings.points) for key, each in classifiers.items()}
     states = {key: fingerprint(each) for key, each in loaded.items()}  # one may open a session when first asked
     # A name holds the data and the models themselves, whatever the options make of them.
     rows = digest_of([_digest_as_given(data), None if test is None else _digest_as_given(test)])
     held = contents(settings, rows, {key: states[key] or visible_fingerprint(loaded[key]) for key in loaded}, trainable)
-    measured = [*held, stages.rows, *answers.values()]
+    measured = [*held, runner.rows, *answers.values()]
     check_name_is_free(name := name or default_name(settings, measured), held)
     ledger = Ledger(Path(FOLDER, name, "report.html").absolute())
-    ledger.check([ledger.main])
-    findings = stages.run(loaded, ready, {key: [state, answers[key]] for key, state in states.items() if state})
+    ledger.check(ledger.main.with_name(file) for file in ("report.html", SUMMARY_FILE, JSON_FILE))
+    results = runner.run(classifiers, {key: [state, answers[key]] for key, state in states.items() if state})
+    findings = Findings(dataset, description, results, options_of(settings))
     digest = digest_of([measured, findings.options])
     ledger.publish(digest, study_files(ledger.main, name, held, findings, digest), earlier_files(ledger.main.parent))
     summary = json.loads(ledger.main.with_name(JSON_FILE).read_bytes())
@@ -133,7 +134,7 @@ def _shown(value: Any, otherwise: str | None = None) -> Any:
 
 def _digest_as_given(data: Any) -> str:
     if isinstance(data, str | Path):
-        return file_source(Path(data)).sha256
+        return input_source(Path(data)).sha256
     return visible_fingerprint([_values(part) for part in (data if isinstance(data, tuple | list) else [data])])
 
 
@@ -153,85 +154,70 @@ def _loaded(model: Any, given: Given) -> Any:
     return model
 
 
-class _Stages:
-    def __init__(self, settings: Study, device: str, data: Any, test: Any) -> None:
-        self.settings, self.device = settings, device
-        self.data, self.description = read_data(data, test=test, **settings.reading)
-        self.trial = Trial(self.data, sample=settings.points)
-        self.rows = digest_of([fingerprint(vars(self.data)), repr(self.description)])
-        self.on_data: dict[str, Any] = {"describe": lambda: self.description, "device": device}
+class _Runner:
+    """Runs a study's steps in this process, with no file between training and measuring."""
 
-    def run(self, models: Mapping[str, Any], ready: Mapping[str, Suited], identities: Mapping[str, Any]) -> Findings:
-        """A model with no identity is measured anew."""
-        settings, norm = self.settings, self.settings.norm
-        with_baseline = replace(self.trial, others={BASELINE: nearest_neighbor(self.data)})
-        steps: dict[str, tuple[Any, Callable[[], Any]]] = {
-            "the data's geometry": ("survey", partial(survey, Trial(self.data), norm=norm)),
-            "1-NN": ("exact", partial(baseline, with_baseline, norm=norm)),
-        }
-        for name, model in models.items():
-            key: Any = identities.get(name) and [identities[name], settings.attack]
-            earlier = _last_study.get(self._digest(key))
-            if earlier and not still_holds(ready[name].classifier, self.data, earlier):
+    def __init__(
+        self, settings: Study, data: Dataset, description: Description, models: Mapping[str, Any], device: str
+    ) -> None:
+        self.settings, self.data, self.models, self.device = settings, data, models, device
+        self.rows = digest_of([fingerprint(vars(data)), repr(description)])
+        trainable = {name: is_trainable(model) for name, model in models.items()}
+        self.steps = list(study_steps(settings, trainable, lambda: description, device, "cpu"))
+
+    def run(self, classifiers: Mapping[str, Classifier], identities: Mapping[str, Any]) -> dict[str, list[Measurement]]:
+        """Return each step's results by its name, reusing those of the last study that still hold."""
+        keys = [self._key(step, identities) for step in self.steps]
+        for step, key in zip(self.steps, keys, strict=True):
+            if not step.model or step.training or key not in _last_study:
+                continue
+            if not still_holds(classifiers[step.model], self.data, _last_study[key][0]):
                 _last_study.clear()
-            steps[f"model {name}"] = key, partial(self._given, ready[name])
-            if settings.harden and is_trainable(model):
-                key = key and [key, settings.hardening, [weight.requires_grad for weight in model.parameters()]]
-                steps[f"model {HARDENED.format(name)}"] = key, partial(self._hardened, model)
-        if not models:
-            steps["two networks"] = settings.attack, self._pair
-        if settings.codims:
-            steps["extra dimensions"] = [settings.codims, settings.retrainings, settings.budgets], self._embedding
-        found = self._results(steps)
-        measured = {name[6:]: found[name] for name in steps if name.startswith("model ")} or found["two networks"]
-        parts = found["the data's geometry"], {**measured, BASELINE: found["1-NN"]}, found.get("extra dimensions", [])
-        return Findings(self.data, self.description, *parts, options_of(settings))
-
-    def _results(self, steps: Mapping[str, tuple[Any, Callable[[], Any]]]) -> dict[str, Any]:
-        """A step with no key always runs."""
-        settings, found, earlier = self.settings, {}, dict(_last_study)
+        earlier, results = dict(_last_study), {}
         _last_study.clear()
-        with tqdm(steps.items(), unit="stage", leave=False, disable=None) as progress, flushed_denormals():
-            for name, (key, step) in progress:
-                progress.set_description(name)
-                key = key and self._digest(key)
-                # Threads only slow the study's own small arrays, but the caller knows what their models need.
-                own = "threads" in settings.model_fields_set or not name.startswith("model ")
-                with threadpool_limits(settings.threads if own else None):
-                    found[name] = earlier[key] if key in earlier else step()
-                _last_study.update({key: found[name]} if key else {})
-        return found
+        with tqdm(self.steps, unit="stage", leave=False, disable=None) as progress:
+            for step, key in zip(progress, keys, strict=True):
+                progress.set_description(step.name)
+                results[step.name] = earlier[key] if key in earlier else self._measure(step)
+                if key:
+                    _last_study[key] = results[step.name]
+        return results
 
-    def _digest(self, key: Any) -> str:
-        return digest_of([key, self.rows, self.settings.norm, self.settings.points, self.device])
+    def _key(self, step: Step, identities: Mapping[str, Any]) -> str | None:
+        """Digest all that decides a step's results. A step on a model with no identity has no key, and always runs."""
+        # `describe` is the only keyword that JSON cannot hold, and `rows` covers what it returns.
+        calls = json.dumps([step.measure, step.training and vars(step.training)], default=lambda describe: None)
+        parts = [calls, step.sample, self.rows, self.device]
+        if step.model:
+            if step.model not in identities:
+                return None
+            parts.append(identities[step.model])
+            if step.training:
+                parts.append([weight.requires_grad for weight in self.models[step.model].parameters()])
+        return digest_of(parts)
 
-    def _given(self, ready: Suited) -> Measurement:
-        return suited_radii(self.trial, ready, self.description, **self.settings.attack)
+    def _measure(self, step: Step) -> list[Measurement]:
+        # Import the functions first: a limit on threads reaches only the libraries that are already loaded.
+        measure = _import_call(step.measure)
+        fit = _import_call(step.training.fit) if step.training else None
+        others = {name: _import_call(build)(self.data) for name, build in step.classifiers.items()}
+        # Threads only slow the study's own small arrays, but the caller knows what their models need.
+        limited = "threads" in self.settings.model_fields_set or not step.model
+        with flushed_denormals(), threadpool_limits(self.settings.threads if limited else None):
+            if not (step.training and fit):
+                if step.model:
+                    others[GIVEN] = self.models[step.model]
+                return [measure(Trial(self.data, sample=step.sample, others=others))]
+            results = []
+            for seed in range(step.training.retrainings):
+                network = copy.deepcopy(self.models[step.model]) if step.model else SizedByWeights()
+                for state in fit(network, self.data, seed=seed):
+                    facts = {"seed": seed} | {key: state[key] for key in state if key not in ("losses", "suffix")}
+                    trial = Trial(self.data, network, step.sample, facts, others=others)
+                    found = Measurement(pd.DataFrame(index=[0])) if trial.diverged else measure(trial)
+                    results.append(replace(found, table=found.table.assign(**facts)))
+            return results
 
-    def _hardened(self, model: nn.Module) -> Measurement:
-        fit = partial(harden, **self.on_data, **self.settings.hardening)
-        (found,) = self._measured(
-            copy.deepcopy(model), fit, partial(given_radii, **self.on_data, **self.settings.attack)
-        )
-        return found
 
-    def _pair(self) -> dict[str, Measurement]:
-        fit = partial(networks.natural_and_robust, norm=self.settings.norm, budgets=self.settings.budgets, device="cpu")
-        measure = partial(trained_radii, describe=self.on_data["describe"], **self.settings.attack)
-        return {each.table["model"][0]: each for each in self._measured(networks.SizedByWeights(), fit, measure)}
-
-    def _embedding(self) -> list[pd.DataFrame]:
-        fit = partial(networks.in_extra_dimensions, codims=self.settings.codims or (), device="cpu")
-        measure = partial(figure_nine, norm=self.settings.norm, budgets=self.settings.budgets)
-        seeds = range(self.settings.retrainings)
-        return [each.table for seed in seeds for each in self._measured(networks.SizedByWeights(), fit, measure, seed)]
-
-    def _measured(
-        self, network: nn.Module, fit: Callable[..., Any], measure: Callable[[Trial], Measurement], seed: int = 0
-    ) -> Iterable[Measurement]:
-        """The training and evaluation stages, with no file between them."""
-        for facts in fit(network, self.data, seed=seed):
-            facts = {"seed": seed} | {key: value for key, value in facts.items() if key not in ("losses", "suffix")}
-            trial = replace(self.trial, network=network, facts=facts)
-            found = Measurement(pd.DataFrame(index=[0])) if trial.diverged else measure(trial)
-            yield replace(found, table=found.table.assign(**facts))
+def _import_call(call: Call) -> Callable[..., Any]:
+    return partial(resolve_name(call["call"]), **call["with"])

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from codim.config import Config
-from codim.config.study import BASELINE, GIVEN, HARDENED, Study
+from codim.config.study import GIVEN, Study
 from codim.errors import UserError
 from codim.plan import stages
-from codim.plan.artifact import Artifact, Call, Published, call
-from codim.plan.costs import Cost
+from codim.plan.artifact import Artifact, Published, call
 from codim.plan.sources import templates
 from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents_of, options_of, subject_of
 from codim.studies.sources import Sources
+from codim.studies.steps import Step, study_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,52 +33,21 @@ class StudyPage(Published):
 
 
 def page(config: Config, name: str, study: Study) -> StudyPage:
-    """Each model is measured alone, and its name is no part of that, so one more model computes only itself."""
+    """Declare a study's page, and the jobs that it needs."""
     try:
         sources = Sources.of(study, os.environ)
     except UserError as error:
         raise UserError(f"config key studies.{name}: {error}") from None
-    check_name_is_free(name, held := contents_of(study, sources), sources)
+    check_name_is_free(name, held := contents_of(study, sources))
     if "CODIM_PYTHON" in os.environ:  # Snakemake is running, and its cluster jobs will plan again
         os.environ.update(sources.hand_over())
-    data, cost = sources.intake, sources.intake.cost
-    network_cost = replace(cost, device=stages.device_for(config, heavy=False))
+    data, device = sources.intake, stages.device_for(config, heavy=False)
     describe = call("codim.datasets.description:Description.read", path=data.path)
-    on_data = {"describe": describe, "device": network_cost.device}
-    scale = study.model_dump(include={"norm", "budgets"})
-
-    def measured(subject: Artifact, label: str, measure: Call, cost: Cost = network_cost, **more: Any) -> Artifact:
-        return stages.evaluation(subject, label, measure, sample=study.points, cost=cost, **more)
-
-    def trained(label: str, fit: Call, batches: list[range], architecture: Call | None = None) -> list[Artifact]:
-        architecture = architecture or call("codim.studies.networks:SizedByWeights")
-        return stages.networks(data, label, architecture, fit, batches, network_cost)
-
-    baseline = call("codim.studies.exact:baseline", norm=study.norm)
-    inputs = {
-        "dataset": data,
-        "survey": stages.evaluation(data, "survey", call("codim.studies.survey:survey", norm=study.norm), cost=cost),
-        "exact": measured(data, "exact", baseline, cost, classifiers=stages.NEAREST_NEIGHBOR, model=BASELINE),
-    }
-    for model, source in sources.models.items():
-        files = {"model": source.for_jobs, "weights": source.weights}
-        load = call("codim.studies.given:given_model", **files, state=source.built.state, device=network_cost.device)
-        radii = call("codim.studies.given:given_radii", **on_data, **study.attack)
-        label = f"worst-case-{source.built.identity}"  # by which the next run finds the witnesses
-        inputs[f"model {model}"] = measured(data, label, radii, classifiers={GIVEN: load}, model=GIVEN)
-        if study.harden and source.built.trainable:
-            fit = call("codim.studies.hardening:harden", **on_data, **study.hardening)
-            (hardened,) = trained("hardened", fit, [range(1)], load)
-            inputs[f"model {HARDENED.format(model)}"] = measured(hardened, "worst-case", radii, model=GIVEN)
-    if not sources.models:
-        fit = call("codim.studies.networks:natural_and_robust", device=network_cost.device, **scale)
-        radii = call("codim.studies.robustness:trained_radii", describe=describe, **study.attack)
-        inputs["networks"] = measured(trained("pair", fit, [range(1)])[0], "worst-case", radii)
-    if study.codims:
-        fit = call("codim.studies.networks:in_extra_dimensions", codims=study.codims, device=network_cost.device)
-        for batch in trained("embedded", fit, stages.seed_batches(study.retrainings, config.seeds_per_job)):
-            measure = call("codim.studies.embedding:figure_nine", **scale)
-            inputs[f"embedding{batch.settings['seeds'][0]}"] = measured(batch, "accuracy", measure)
+    trainable = {model: source.built.trainable for model, source in sources.models.items()}
+    inputs = {"dataset": data}
+    for step in study_steps(study, trainable, describe, device, device):
+        for batch, evaluation in enumerate(_evaluations(step, sources, device, config.seeds_per_job)):
+            inputs[f"{step.name} {batch}" if batch else step.name] = evaluation
     settings = {
         "name": name,
         "contents": held,
@@ -86,4 +55,25 @@ def page(config: Config, name: str, study: Study) -> StudyPage:
         "origin": subject_of(study, sources),
         "templates": templates(Path(__file__).with_name("report.html")),
     }
-    return StudyPage("study", name, settings, inputs, cost=cost, folder=FOLDER, suffix="html")
+    return StudyPage("study", name, settings, inputs, cost=data.cost, folder=FOLDER, suffix="html")
+
+
+def _evaluations(step: Step, sources: Sources, device: str, seeds_per_job: int) -> list[Artifact]:
+    """Declare a step's evaluations: one for each batch of seeds that it trains, or else one of the data."""
+    data, label, classifiers = sources.intake, step.label, step.classifiers
+    cost = replace(data.cost, device=device) if step.model or step.training else data.cost
+    if step.model:
+        source = sources.models[step.model]
+        files = {"model": source.for_jobs, "weights": source.weights}
+        build = call("codim.studies.given:given_model", **files, state=source.built.state, device=device)
+        if not step.training:
+            label = f"{label}-{source.built.identity}"  # by which the next run finds the witnesses
+            classifiers = {GIVEN: build}
+    else:
+        build = call("codim.studies.networks:SizedByWeights")
+    subjects = [data]
+    if step.training:
+        batches = stages.seed_batches(step.training.retrainings, seeds_per_job)
+        subjects = stages.networks(data, step.training.label, build, step.training.fit, batches, cost)
+    options: dict[str, Any] = {"sample": step.sample, "cost": cost, "classifiers": classifiers, **step.columns}
+    return [stages.evaluation(subject, label, step.measure, **options) for subject in subjects]

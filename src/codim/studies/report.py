@@ -24,14 +24,13 @@ from codim.studies.summary import sampling_condition, summary_of, summary_text
 _FRAGILE_POINTS = 5
 _TABLES = "by_class", "suspects", "points", "dimension", "separation", "duplicates", "cover", "columns", "angles"
 _FOR_PRINT = "accuracy", "embedding"  # a PDF costs as much time as an exact curve
-_ONCE_PLOTTED = "separation", "angles", "fragile", "embedding"  # by release 0.2.0, which listed no files
 
 
 def earlier_files(folder: Path) -> list[Path]:
-    """Those that the last study under this name wrote, and this one may lack."""
-    if (folder / JSON_FILE).exists():
-        return [folder / name for name in json.loads((folder / JSON_FILE).read_bytes())["files"]]
-    return [folder / f"{each}.{suffix}" for each in _ONCE_PLOTTED for suffix in ("csv", "png", "pdf")]
+    """List the files that the last study under this name wrote, and that this one may lack."""
+    if not (summary := folder / JSON_FILE).exists():
+        return []
+    return [folder / name for name in json.loads(summary.read_bytes())["files"]]
 
 
 def study_files(

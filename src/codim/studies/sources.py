@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from codim.config.study import Given, Study
-from codim.datasets.folders import files_in
+from codim.datasets.folders import files_in, idx_files
 from codim.errors import UserError
 from codim.imports import Module, closure, digest_of, file_of, module_in
 from codim.models.formats import MODEL_SUFFIXES, is_model_file
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import Cost
-from codim.plan.sources import Source
+from codim.plan.sources import Source, file_source
 
 LARGEST_FILE_BYTES = 4 * 10**9
 ANSWER = "\nbuilt: "  # the model may print too
@@ -77,7 +77,7 @@ class Sources:
     @classmethod
     def of(cls, study: Study, handed_over: Mapping[str, str] | None = None) -> Sources:
         """Each model is built and asked, unless an earlier process of this run has `handed_over` what it found."""
-        data, test = file_source(study.data), file_source(study.test) if study.test else None
+        data, test = input_source(study.data), input_source(study.test) if study.test else None
         read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
         cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
         intake = Artifact("intake", "study", {"read": read}, cost=cost)
@@ -115,7 +115,7 @@ class _Builder:
         self, given: Given, study: Study, intake: Artifact, handed_over: Mapping[str, str], stack: ExitStack
     ) -> None:
         self.given, self.model = given, _model_source(given.model)
-        self.weights = weights = file_source(given.weights) if given.weights else None
+        self.weights = weights = input_source(given.weights) if given.weights else None
         if weights and is_model_file(self.model.place):
             raise UserError(f"weights need a model given as module:function, and {given.model} holds its own.")
         key = [self.model.place, self.model.sha256, weights and weights.sha256, intake.name, study.points]
@@ -153,22 +153,25 @@ def _building(request: dict[str, Any], threads: int) -> Iterator[subprocess.Pope
                 process.kill()  # native code would not heed Ctrl-C
 
 
-def file_source(path: Path) -> Source:
-    path = path.expanduser().absolute()
-    if not (path.is_file() or path.is_dir()):
-        raise UserError(f"there is no file {path}")
+def input_source(path: Path) -> Source:
+    """Identify a study's data, model or weights by the files that are read."""
+    return file_source(path, _input_files)
+
+
+def _input_files(path: Path) -> dict[Path, str]:
     files = files_in(path)
     if large := [file for file in files if file.stat().st_size > LARGEST_FILE_BYTES]:
         raise UserError(f"{large[0]} is larger than a study's limit of {LARGEST_FILE_BYTES / 1e9:g} GB")
+    if path.is_file() or idx_files(path):
+        return dict.fromkeys(files, "")
     # An image's folder is its label, and its name is its row's.
-    names = [file.relative_to(path).as_posix() for file in files if path.is_dir() and "idx" not in file.name.lower()]
-    return Source.of(str(path), files, "\n".join(names))
+    return {file: file.relative_to(path).as_posix() for file in files}
 
 
 def _model_source(model: str) -> Source:
     """A function's place is `folder/module:function`, where the folder is the one to import it from."""
     if is_model_file(model):
-        return file_source(Path(model))
+        return input_source(Path(model))
     module, _, function = model.rpartition(":")
     if not (module and function.isidentifier()):
         raise UserError(
