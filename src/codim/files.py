@@ -44,14 +44,14 @@ def atomically(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def has_user_cache(library: str) -> bool:
-    """Whether a library can write its cache in the home folder. A container's user often has none."""
+    """Check whether a library can write its cache in the home folder. A container's user often has none."""
     folder = user_cache_path().absolute() / library
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def give_numba_a_cache() -> None:
-    """Numba refuses to load a kernel if it can write neither beside the source nor in the home folder."""
+    """Give Numba a folder if it can write neither beside the source nor at home, or it would load no kernel."""
     if not (os.access(Path(__file__).parent, os.W_OK) or has_user_cache("numba")):
         folder = os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(".snakemake/numba").absolute()))
         if numba := sys.modules.get("numba"):  # it has read the variable already

@@ -24,7 +24,7 @@ _MANAGED = {"site-packages", "dist-packages", "__pycache__", ".snakemake", ".cac
 
 @cache
 def is_users(file: str) -> bool:
-    """Whether an absolute path is neither codim's, an installed library's, nor the system's."""
+    """Check that an absolute path is neither codim's, an installed library's, nor the system's."""
     return file.startswith(os.sep) and not file.startswith((_CODIM, *_SYSTEM)) and _MANAGED.isdisjoint(Path(file).parts)
 
 
@@ -63,7 +63,7 @@ class Watch:
         return spec
 
     def follow_files(self) -> None:
-        """From now on, for as long as the process lives."""
+        """Note the files that are opened, from now until the process ends."""
         sys.addaudithook(self._note)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -96,7 +96,7 @@ class _FromSource(SourceFileLoader):
 
 
 def forget_edited_modules() -> None:
-    """If a user's module that a `Watch` ran has been edited since, have Python import all such modules again."""
+    """Have Python import the user's modules that a `Watch` ran again, if one of them has been edited since."""
     loaders = {name: getattr(module, "__dict__", {}).get("__loader__") for name, module in list(sys.modules.items())}
     users = {name: each for name, each in loaders.items() if isinstance(each, _FromSource) and is_users(each.path)}
     if any(each.is_edited() for each in users.values()):  # the others may hold what they took from it

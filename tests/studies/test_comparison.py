@@ -9,7 +9,7 @@ from codim.analysis.intervals import paired_interval
 from codim.analysis.measurement import Measurement
 from codim.studies.comparison import Comparison, budgets_following, hairline
 from codim.studies.suspects import suspects
-from codim.studies.words import budget
+from codim.studies.words import format_budget
 
 
 def compared(budgets=None, fail_under=(), accept_attacks=False, **ends):
@@ -147,4 +147,4 @@ def test_many_rows_are_screened_without_losing_the_suspects():
 
 
 def test_a_budget_reads_as_it_was_typed():
-    assert [budget(eps) for eps in (8 / 255, 0.2, 1.0, 0.0, 1 / 7)] == ["8/255", "0.2", "1", "0", "0.142857"]
+    assert [format_budget(eps) for eps in (8 / 255, 0.2, 1.0, 0.0, 1 / 7)] == ["8/255", "0.2", "1", "0", "0.142857"]

@@ -22,13 +22,13 @@ rule everything:
 '''
 
 
-def register(commands: Any) -> None:
+def add_init_command(commands: Any) -> None:
     parser = commands.add_parser("init", help="set up a folder to run the workflow in")
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=_init)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _init(arguments: argparse.Namespace) -> int:
     root = project_root()
     shipped = sorted(path for name in ("config", "profiles") for path in (root / name).rglob("*") if path.is_file())
     contents = {Path("Snakefile"): _SNAKEFILE.encode()} | {

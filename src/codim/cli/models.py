@@ -20,7 +20,8 @@ class Repeated(argparse.Action):
 
 def model_options(flags: list[tuple[str, str]]) -> dict[str, Any]:
     """The study's `model` and `weights`, or its `models`. Weights go to the model that they name, or the one before."""
-    models = [(name, {"model": model}) for flag, value in flags if flag == "model" for name, model in [_split(value)]]
+    named = [_split(value) for flag, value in flags if flag == "model"]
+    models = [(name, {"model": model}) for name, model in named]
     names, before = _names(models), -1
     for flag, value in flags:
         if flag == "model":
@@ -43,13 +44,13 @@ def model_options(flags: list[tuple[str, str]]) -> dict[str, Any]:
 
 
 def _split(value: str) -> tuple[str | None, str]:
-    """A file's own name may hold an equals sign."""
+    """Split NAME=VALUE, unless the whole names a file."""
     named = re.fullmatch(f"({NAME})=(.+)", value)
     return (named[1], named[2]) if named and not Path(re.sub(r":\w+$", "", value)).exists() else (None, value)
 
 
 def _names(models: list[tuple[str | None, dict[str, str]]]) -> list[str]:
-    """One unnamed model is `given`. Several are named by as much of their files' paths as tells them apart."""
+    """Name the models. A lone unnamed one is `given`, and several get as much of their paths as tells them apart."""
     unnamed = [given for name, given in models if name is None]
     paths = [Path(given.get("weights") or given["model"].replace(".py:", "/").replace(":", "/")) for given in unnamed]
     derived = [GIVEN]

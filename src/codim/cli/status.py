@@ -8,16 +8,16 @@ from typing import Any
 from codim.errors import UserError
 
 
-def register(commands: Any) -> None:
+def add_status_command(commands: Any) -> None:
     parser = commands.add_parser("status", help="list what is built, what would run, its cost, and why")
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help="Such as fig10 or fig10.svg. By default, all.")
     several: dict[str, Any] = {"nargs": "+", "default": [], "help": "As for Snakemake."}
     parser.add_argument("--configfile", type=Path, metavar="FILE", **several)
     parser.add_argument("--config", metavar="KEY=VALUE", **several)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=_status)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _status(arguments: argparse.Namespace) -> int:
     from codim.results.folder import config_values  # the other commands do without the planner
     from codim.results.status import status
 

@@ -29,7 +29,7 @@ from codim.studies.names import (
     default_name,
     subject_of,
 )
-from codim.studies.options import validated
+from codim.studies.options import validate_options
 from codim.studies.sources import Sources
 
 REFUTED, UNPROVED = 3, 4  # 1 is an error, and 2 a bad command line
@@ -57,7 +57,7 @@ _SHARED_BUT_THE_SOURCE_CACHE = (
 _NOT_CACHED = "codim cannot see all that {} consists of, so it measures that model anew in every run."
 
 
-def register(commands: Any) -> None:
+def add_study_command(commands: Any) -> None:
     parser = commands.add_parser(
         "study",
         help="compare the robustness of your models, and measure the geometry of your data",
@@ -71,10 +71,10 @@ def register(commands: Any) -> None:
             text = f"{field.description}{_MORE_HELP.get(name, default)}"
             parser.add_argument(flag, help=text, **_SHAPES.get(name, {}))
     parser.add_argument("--name", default=None, help="The report's folder. By default, the data's name and a digest.")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=_study_until_interrupted)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _study_until_interrupted(arguments: argparse.Namespace) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a cancelled build sends it
     try:
         return _study(arguments)
@@ -87,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _study(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name in Study.model_fields}
     options |= model_options(getattr(arguments, Repeated.KEY, []))
-    study = validated(arguments.name, options, flags=True)
+    study = validate_options(arguments.name, options, flags=True)
     with progress_bar("loading the models" if study.given else "reading the data"):
         sources = Sources.of(study)
     held, answers = contents_of(study, sources), [each.built.answers or "" for each in sources.models.values()]
@@ -106,7 +106,7 @@ def _study(arguments: argparse.Namespace) -> int:
     if not has_user_cache("matplotlib"):  # each job would list the fonts again
         environment.setdefault("MPLCONFIGDIR", str(Path(".snakemake/matplotlib").absolute()))
     command += ["--configfile", str(config), "--replace-workflow-config", *forwarded]
-    with _turn_on(sources.data.sha256):
+    with _data_lock(sources.data.sha256):
         with atomically(config) as partial:
             partial.write_text(json.dumps(values, indent=2), encoding="utf-8")
         if all(map(_ONLY_STEERS.search, forwarded)):
@@ -132,8 +132,8 @@ def _show(page: Path) -> int:
 
 
 @contextmanager
-def _turn_on(data: str) -> Iterator[None]:
-    """Studies of the same data share cached files, so they take turns."""
+def _data_lock(data: str) -> Iterator[None]:
+    """Wait for any other study of the same data, since they share cached files."""
     lock = FileLock(Path(".snakemake", f"study-{data[:12]}.lock"))
     try:
         lock.acquire(blocking=False)

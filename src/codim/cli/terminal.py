@@ -24,7 +24,7 @@ _SECONDS_TO_TIDY = 0.2
 
 @contextmanager
 def progress_bar(task: str) -> Iterator[tqdm[Any]]:
-    """On a terminal, a line whose clock runs even while nothing is reported."""
+    """Show a line on a terminal, whose clock runs even while nothing is reported."""
     with tqdm(desc=task, bar_format="{elapsed} {desc}", leave=False, disable=None, dynamic_ncols=True) as bar:
         ended = Event()
 
@@ -45,7 +45,7 @@ def run_aloud(command: list[str], environment: dict[str, str]) -> int:
 
 
 def run_quietly(command: list[str], environment: dict[str, str], log: Path) -> None:
-    """All that Snakemake and its jobs say goes to `log`."""
+    """Run Snakemake, and send all that it and its jobs say to `log`."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with progress_bar("planning") as bar:
         pipe, merged = subprocess.PIPE, subprocess.STDOUT
@@ -58,7 +58,7 @@ def run_quietly(command: list[str], environment: dict[str, str], log: Path) -> N
 
 
 def _follow(output: IO[str], log: Path, bar: tqdm[Any]) -> None:
-    """The bar names the running jobs, or has the last word of one on its own progress."""
+    """Copy the output to `log`, and show on the bar the running jobs, or the progress that one last reported."""
     job, running = "", dict[str, str]()
     with output, log.open("w", buffering=1, encoding="utf-8") as file:
         for line in output:
@@ -80,7 +80,7 @@ def _follow(output: IO[str], log: Path, bar: tqdm[Any]) -> None:
 
 
 def _wait_for(snakemake: subprocess.Popen[Any]) -> int:
-    """At Ctrl-C the jobs are killed, since native code does not heed it.
+    """Wait for Snakemake. At Ctrl-C kill its jobs, since native code does not heed it.
 
     Snakemake itself is only asked to end, so that it unlocks the folder and cancels its jobs on a cluster.
     """
@@ -99,7 +99,7 @@ def _wait_for(snakemake: subprocess.Popen[Any]) -> int:
 
 
 def _jobs_of(snakemake: subprocess.Popen[Any]) -> set[psutil.Process]:
-    """Its processes that run codim's jobs, and those that they have started."""
+    """Snakemake's processes that run codim's jobs, and those that they have started."""
     jobs = set()
     with suppress(psutil.Error):
         for child in psutil.Process(snakemake.pid).children():

@@ -13,7 +13,7 @@ NAME = r"\w[\w.-]*"
 
 
 def _number(value: Any) -> Any:
-    """Text may be a fraction, such as 8/255, or a percentage."""
+    """Read a number from text, which may be a fraction, such as 8/255, or a percentage."""
     if isinstance(value, str):
         above, slash, below = value.replace("%", "/100").partition("/")
         with suppress(ValueError, ZeroDivisionError):
@@ -35,9 +35,11 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_requirements(value: Any) -> Any:
-    """A tuple is one requirement if it starts with a budget."""
+    """List the requirements. A tuple is one requirement if it starts with a budget."""
     is_pair = isinstance(value, tuple) and value and isinstance(_number(value[0]), int | float)
-    return [value] if is_pair else list(value.items()) if isinstance(value, dict) else _as_list(value)
+    if is_pair:
+        return [value]
+    return list(value.items()) if isinstance(value, dict) else _as_list(value)
 
 
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]

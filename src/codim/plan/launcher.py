@@ -21,7 +21,7 @@ ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in _POOLS} | {"VECLIB_MAXIMUM_
 
 @cache
 def offer_warm_starts(main: bool) -> None:
-    """To the jobs of Snakemake's `main` process. Outside Linux, the system's libraries do not survive a fork."""
+    """Offer warm starts to the jobs of Snakemake's `main` process. Only Linux's libraries survive a fork."""
     os.environ.pop(FOLDER_VARIABLE, None)  # a cluster job inherits it
     if not main or sys.platform != "linux":
         return

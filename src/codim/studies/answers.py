@@ -19,7 +19,7 @@ _SIDES = 0.99, 1.01  # of the way to a witness, which itself is so near the boun
 
 
 def answers_digest(classifier: Classifier, data: Dataset, points: int) -> str:
-    """Of its answers on the `points` attacked rows, on some training rows, and on random points around the rows."""
+    """Digest a model's answers on the `points` attacked rows, on some training rows, and on points around those."""
     count = _row_count(data)
     tested = Trial(data, sample=max(points, count)).x  # so that a quick look with fewer points has the same digest
     trained = data.x_train[:: 1 + len(data.x_train) // count]
@@ -38,7 +38,7 @@ def answers_digest(classifier: Classifier, data: Dataset, points: int) -> str:
 
 
 def boundary_digest(classifier: Classifier, data: Dataset, found: Measurement) -> str:
-    """Of its labels just short of the witnesses that were `found`, and just beyond them."""
+    """Digest a model's labels just short of the witnesses that were `found`, and just beyond them."""
     distance = found.per_point["distance"]
     fooled = (distance > 0) & np.isfinite(distance)
     if not fooled.any():
@@ -51,12 +51,12 @@ def boundary_digest(classifier: Classifier, data: Dataset, found: Measurement) -
 
 
 def still_holds(classifier: Classifier, data: Dataset, found: Measurement) -> bool:
-    """Whether the model's boundary still lies where an earlier measurement `found` it."""
+    """Check that the model's boundary still lies where an earlier measurement `found` it."""
     return bool(boundary_digest(classifier, data, found) == found.table["boundary"].iloc[0])
 
 
 def _answers(classifier: Classifier, x: NDArray) -> str:
-    """A forest's own threads add its float64 scores in any order, which float32 hides."""
+    """Digest labels and scores. A forest's threads add its float64 scores in any order, which float32 hides."""
     labels = _labels(classifier, x)
     scores = classifier.scores(x).float().numpy().tobytes() if classifier.has_scores else b""
     return digest_of([labels, hashlib.sha256(scores).hexdigest()])
@@ -71,5 +71,5 @@ def _in_bounds(x: NDArray, data: Dataset) -> NDArray:
 
 
 def _row_count(data: Dataset) -> int:
-    """Large images come fewer at a time."""
+    """Choose how many rows to ask about: fewer if they are large images."""
     return int(np.clip(_MOST_VALUES // data.x_train[0].size, _FEWEST_ROWS, _MOST_ROWS))

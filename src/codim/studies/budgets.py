@@ -14,7 +14,7 @@ _STEPS, _MEASURED_POINTS = 10, 200
 
 
 def choose_budgets(dataset: Dataset, norm: NormLike, given: Sequence[float] | None = None) -> list[float]:
-    """0 and the `given` budgets, or ten round steps to about half a typical distance to another class.
+    """Return 0 and the `given` budgets, or ten round steps to about half a typical distance to another class.
 
     The median sets the scale, since a single mislabelled row can take the reach itself down to 0.
     """
@@ -32,5 +32,5 @@ def choose_budgets(dataset: Dataset, norm: NormLike, given: Sequence[float] | No
 
 
 def middle_budget(budgets: Sequence[float]) -> float:
-    """The one that adversarial training uses."""
+    """The budget that adversarial training uses."""
     return budgets[len(budgets) // 2]

@@ -30,8 +30,8 @@ from codim.watch import Watch, is_users
 _SELF_CONTAINED = (".pt2", ".json", ".ubj", ".txt")  # others may import code, or have their weights in another file
 
 
-def built(place: str, weights: str | None, intake: str, reading: dict[str, Any], points: int) -> dict[str, Any]:
-    """The fields of `Built`. `intake` is the data's cached file, and `reading` makes the data if that is missing."""
+def inspect_model(place: str, weights: str | None, intake: str, reading: dict[str, Any], points: int) -> dict[str, Any]:
+    """Return the fields of `Built`. `intake` is the data's cached file, and `reading` makes the data without it."""
     watch = Watch()
     watch.follow_files()
     with watch.imports():
@@ -46,7 +46,7 @@ def built(place: str, weights: str | None, intake: str, reading: dict[str, Any],
         classifier = suited_to(model, data, description, "cpu").classifier
         answers = answers_digest(classifier, data, points)
         if state is None or fingerprint(model):  # only now, since it may open a session when it is first asked
-            identity = _unrefuted(digest_of([state, Path(intake).name, answers]), classifier, data)
+            identity = _valid_identity(digest_of([state, Path(intake).name, answers]), classifier, data)
     used = [file for file in (*watch.sources, *sorted(watch.read)) if is_users(str(file)) and file.is_file()]
     return {
         "state": state,
@@ -75,18 +75,18 @@ def _rows(intake: Path, reading: dict[str, Any]) -> tuple[Dataset, Description]:
     return (store.read_dataset(intake), Description.read(intake)) if intake.exists() else read_data(**reading)
 
 
-def _unrefuted(identity: str, classifier: Classifier, data: Dataset) -> str:
+def _valid_identity(identity: str, classifier: Classifier, data: Dataset) -> str:
     """The first of a chain of identities whose cached measurements all hold for this model."""
     for path in Path("data/evaluations").glob(f"study-worst-case-{identity}-*.h5"):
         if not still_holds(classifier, data, read_measurements(path)[0]):
-            return _unrefuted(digest_of(identity), classifier, data)
+            return _valid_identity(digest_of(identity), classifier, data)
     return identity
 
 
 if __name__ == "__main__":
     sys.path.append(str(Path.cwd()))
     try:
-        print(ANSWER + json.dumps(built(**json.load(sys.stdin))))
+        print(ANSWER + json.dumps(inspect_model(**json.load(sys.stdin))))
     except UserError as error:
         print(f"{ANSWER}{error}", end="")
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""What may make a study's numbers mislead."""
+"""Warnings about what may make a study's numbers mislead."""
 
 from collections.abc import Iterator
 
@@ -7,12 +7,12 @@ import numpy as np
 from codim.config.study import BASELINE
 from codim.studies.comparison import hairline
 from codim.studies.findings import Findings
-from codim.studies.words import number, sentence
+from codim.studies.words import capitalize, format_number
 
 _MASKED_GAP, _MASKED_SHARE, _HAIRLINE_SHARE = 0.02, 0.01, 0.02
 
 
-def warnings(findings: Findings) -> Iterator[str]:
+def caveats(findings: Findings) -> Iterator[str]:
     if len(duplicates := findings.duplicates):
         first = duplicates[duplicates["group"] == 1].drop_duplicates("label").head(4)
         rows = ", ".join(f"{row} (“{label}”)" for row, label in first[["row", "label"]].to_numpy())
@@ -35,7 +35,7 @@ def warnings(findings: Findings) -> Iterator[str]:
     if findings.options["models"] and findings.data.x_test.ndim > 2 and findings.data.x_test.max() == 255:
         yield "The models were given pixels up to 255. If they take them from 0 to 1, pass --divide-by 255."
     for model in findings.comparison.facts:
-        yield from map(sentence, _about_classifier(findings, model))
+        yield from map(capitalize, _about_classifier(findings, model))
 
 
 def _about_classifier(findings: Findings, model: str) -> Iterator[str]:
@@ -51,8 +51,8 @@ def _about_classifier(findings: Findings, model: str) -> Iterator[str]:
     radii = findings.comparison.radii.get(model, {}).get("distance", np.empty(0))
     if (tiny := radii[hairline(radii)]).size > max(1, _HAIRLINE_SHARE * len(radii)):
         yield (
-            f"a change of only {number(tiny.max())} fools {name} on {len(tiny):,} of {len(radii):,} rows, far less "
-            "than the others take. Boosted trees often split on the very values that rows have."
+            f"a change of only {format_number(tiny.max())} fools {name} on {len(tiny):,} of {len(radii):,} rows, "
+            "far less than the others take. Boosted trees often split on the very values that rows have."
         )
     if facts.get("n_stalled", 0) > _MASKED_SHARE * facts.get("n_points", 0):
         yield (

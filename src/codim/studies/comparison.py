@@ -21,15 +21,17 @@ _MANTISSAS = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2,
 
 
 def hairline(radii: NDArray) -> NDArray[np.bool_]:
-    """Which radii lie a hundredfold gap below the rest, as those of rows on a tree's thresholds do."""
+    """Mark the radii that lie a hundredfold gap below the rest, as those of rows on a tree's thresholds do."""
     found = np.sort(radii[(radii > 0) & np.isfinite(radii)])
     lower = found[: len(found) - max(1, len(found) // 10) + 1]  # a few far rows are not the rest
-    return (radii > 0) & (radii <= lower[:-1][lower[1:] > _HAIRLINE_GAP * lower[:-1]].max(initial=0))
+    below_a_gap = lower[:-1][lower[1:] > _HAIRLINE_GAP * lower[:-1]]
+    return (radii > 0) & (radii <= below_a_gap.max(initial=0))
 
 
 def budgets_following(radii: Sequence[NDArray]) -> tuple[list[float], bool]:
     """Round budgets over which every classifier falls to its least accuracy, and whether they rise by factors."""
-    found = [kept for each in radii if len(kept := each[(each > 0) & np.isfinite(each) & ~hairline(each)])]
+    usable = [each[(each > 0) & np.isfinite(each) & ~hairline(each)] for each in radii]
+    found = [each for each in usable if len(each)]
     if not found:
         return [1.0], False
     top = max(each.max() for each in found)
@@ -48,7 +50,7 @@ def budgets_following(radii: Sequence[NDArray]) -> tuple[list[float], bool]:
 
 
 class Comparison:
-    """`measured` has each classifier's radii (see `per_point`), but none for a network whose training diverged."""
+    """The classifiers' radii side by side. `measured` has none for a network whose training diverged."""
 
     def __init__(self, measured: Mapping[str, Measurement], options: Mapping[str, Any]) -> None:
         self.options = options
@@ -99,7 +101,7 @@ class Comparison:
 
     @cached_property
     def telling_budget(self) -> float:
-        """Where the models differ most, of the budgets that already cost one of them a quarter of its accuracy."""
+        """The budget at which the models differ most, of those that cost one of them a quarter of its accuracy."""
         curves = {model: self.survives(model, self.budgets).mean(1) for model in self.radii}
         best = max((curves[model][0] for model in self.models), default=0)
         # A model that fails on clean rows is far from the others at every budget, and so says nothing of where to look.
@@ -108,11 +110,14 @@ class Comparison:
             shares = np.array([*shares, curves[BASELINE]])
         gaps = np.reshape([np.abs(first - second) for first, second in combinations(shares, 2)], (-1, shares.shape[1]))
         parted = np.log(gaps.clip(*_TELLING_GAPS)).sum(0)  # the product favours parting every pair
-        bites, halfway = (shares < 0.75 * shares[:, :1]).any(0), -np.abs(shares[0] - shares[0, 0] / 2)
-        return self.budgets[1 + np.lexsort(np.array([halfway, gaps.sum(0), parted, bites])[:, 1:])[-1]]
+        costs_a_quarter = (shares < 0.75 * shares[:, :1]).any(0)
+        near_halfway = -np.abs(shares[0] - shares[0, 0] / 2)
+        merits = np.array([near_halfway, gaps.sum(0), parted, costs_a_quarter])  # the last one counts most
+        best_above_zero = np.lexsort(merits[:, 1:])[-1]
+        return self.budgets[1 + best_above_zero]
 
     @cached_property
-    def ranked(self) -> list[str]:
+    def ranking(self) -> list[str]:
         """The models, from the most robust at the telling budget to the least."""
         return sorted(self.models, key=lambda model: -self.at(model, self.telling_budget)["accuracy"])
 
@@ -162,7 +167,7 @@ class Comparison:
 
     @cached_property
     def requirements(self) -> list[dict[str, Any]]:
-        """`fail_under`, judged on every classifier but 1-NN. One whose training diverged never passes."""
+        """The verdicts of `fail_under` on every classifier but 1-NN. One whose training diverged never passes."""
         rows = []
         for eps, required in self.options["fail_under"]:
             for model in (name for name in self.facts if name != BASELINE):

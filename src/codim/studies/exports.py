@@ -1,4 +1,4 @@
-"""What a study gives back: adversarial rows and images in the user's own units, and the networks that it trained."""
+"""A study's exports: adversarial rows and images in the user's own units, and the networks that it trained."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,23 +16,25 @@ from codim.studies.findings import Findings
 
 def exports(findings: Findings) -> Iterator[tuple[str, bytes]]:
     """Each file's path within the report's folder, and its contents."""
-    for model, found in findings.attacked.items():
+    for model, found in findings.model_radii.items():
         if "weights" in found:
             yield f"networks/{model}.pt", found["weights"].tobytes()
-        fooled = findings.fooled[findings.fooled["model"] == model]
+        fooled = findings.fooled_points[findings.fooled_points["model"] == model]
         points = found["witness"][fooled.index].reshape(len(fooled), *findings.data.x_test.shape[1:])
         if findings.description.own.names:
             yield f"adversarial/{model}.csv", csv_of(_table(findings, fooled, points), exact=True)
         else:
             yield f"adversarial/{model}.npz", _arrays(findings, fooled, points)
-        for point, row in fooled["row"].items() if "pixels" in found else ():
+        if "pixels" not in found:
+            continue
+        for point, row in fooled["row"].items():
             if found["pixels_fool"][point]:
                 name = "/".join(part for part in PurePosixPath(row).parts if part not in ("/", ".."))
-                yield f"adversarial/{model}/{name}{'.png' * (name[-4:] != '.png')}", png_of(found["pixels"][point])
+                yield f"adversarial/{model}/{name.removesuffix('.png')}.png", png_of(found["pixels"][point])
 
 
 def png_of(pixels: NDArray[np.uint8]) -> bytes:
-    """Of an image that is grey (height, width), or has 1 or 3 channels first or last."""
+    """Encode an image that is grey (height, width), or has 1 or 3 channels first or last."""
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3):
         pixels = np.moveaxis(pixels, 0, -1)
     Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(file := BytesIO(), "png")
@@ -40,7 +42,7 @@ def png_of(pixels: NDArray[np.uint8]) -> bytes:
 
 
 def _in_file_units(findings: Findings, fooled: pd.DataFrame, points: NDArray) -> NDArray:
-    """A value that no attack moved is the file's own again, and any other is just what the model got."""
+    """Convert points to the file's units. An unmoved value is the file's own, and any other is what the model got."""
     own, factor = findings.description.own, findings.description.file_scale
     in_file = replace(own, **{key: np.multiply(getattr(own, key), factor).tolist() for key in ("scale", "offset")})
     unmoved = points == findings.x[fooled.index].reshape(points.shape)

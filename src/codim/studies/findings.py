@@ -40,7 +40,7 @@ class Findings:
         measured |= {each.table["model"].iloc[0]: each for each in results.get("networks", ())}
         measured[BASELINE] = results["exact"][0]
         self.comparison = Comparison(measured, options)
-        self.attacked = {model: self.comparison.radii[model] for model in self.comparison.models}
+        self.model_radii = {model: self.comparison.radii[model] for model in self.comparison.models}
         self.features = data.x_train[0].size
         self.places = np.array(description.places, object)
         self.classes = np.array(description.classes, object)
@@ -56,11 +56,11 @@ class Findings:
         return cls(store.read_dataset(files["dataset"]), Description.read(files["dataset"]), results, options)
 
     def name(self, model: str) -> str:
-        """For a table or a legend."""
+        """A model's name in a table or a legend."""
         return {BASELINE: "1-NN", CONTROL: "random directions"}.get(model, model)
 
     def phrase(self, model: str) -> str:
-        """For a sentence."""
+        """A model's name in a sentence."""
         own = {GIVEN: "your model"} if self.options["models"] else _OWN_NETWORKS
         return (own | {BASELINE: "1-NN"}).get(model, f"“{model}”")
 
@@ -72,7 +72,7 @@ class Findings:
 
     @cached_property
     def tangent_dimension(self) -> int | None:
-        """The MLE's, rounded, unless that leaves no normal space."""
+        """The MLE's estimate, rounded, unless that leaves no normal space."""
         estimate = self.dimension["dimension"][0]
         return max(1, round(estimate)) if np.maximum(1, estimate) < self.features - 0.5 else None
 
@@ -129,7 +129,7 @@ class Findings:
             directions[:, self.data.fixed.ravel()] = 0
         vectors = {
             model: np.where((found["distance"] <= self.comparison.budgets[-1])[:, None], found["witness"] - self.x, 0)
-            for model, found in self.attacked.items()
+            for model, found in self.model_radii.items()
         }
         vectors[CONTROL] = directions if self.options["norm"] == "2" else np.sign(directions)
         stack, y = np.stack(list(vectors.values())), self.data.y_test[self.test_rows]
@@ -146,7 +146,7 @@ class Findings:
     def points(self) -> pd.DataFrame:
         """Each model's result on each attacked point, most fragile first. The index counts into `x`."""
         tables = []
-        for model, found in self.attacked.items():
+        for model, found in self.model_radii.items():
             change = np.nan_to_num(np.abs(found["witness"] - self.x))
             most_changed = np.array(list(map(self.description.column, change.argmax(1))), object)
             table = {
@@ -165,18 +165,18 @@ class Findings:
         return pd.concat(tables)
 
     @cached_property
-    def fooled(self) -> pd.DataFrame:
-        """Those of `points` that were classified correctly, and then changed so that they are not."""
+    def fooled_points(self) -> pd.DataFrame:
+        """The rows of `points` that were classified correctly, and then changed so that they are not."""
         return self.points[self.points["distance"].between(0, np.inf, inclusive="neither")]
 
     def row(self, index: int) -> NDArray:
-        """Counting through the training rows and then the test rows."""
+        """The row at `index`, counting through the training rows and then the test rows."""
         count = len(self.data.y_train)
         return self.data.x_train[index] if index < count else self.data.x_test[index - count]
 
 
 def read_measurements(path: Path) -> list[Measurement]:
-    """One for each classifier in an evaluation. A network that diverged has no arrays."""
+    """Read a measurement for each classifier in an evaluation. A network that diverged has no arrays."""
     table = store.read_table(path)
     with store.open_file(path, "evaluation") as file:
         arrays = {group.attrs["model"]: store.read_arrays(group) for name, group in file.items() if name != "table"}

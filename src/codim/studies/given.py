@@ -35,7 +35,7 @@ def suited_to(model: Any, dataset: Dataset, description: Description, device: st
 
 
 def given_radii(trial: Trial, *, describe: Callable[[], Description], device: str, **attack: Any) -> Measurement:
-    """Of the trial's `given` classifier, or of its network: a hardened copy, whose weights are kept too."""
+    """Measure the trial's `given` classifier, or its network: a hardened copy, whose weights are kept too."""
     description, model = describe(), trial.others["given"] if trial.network is None else trial.network
     result = suited_radii(trial, suited_to(model, trial.dataset, description, device), description, **attack)
     if trial.network is not None:

@@ -70,7 +70,7 @@ def _budget(classifier: Classifier, dataset: Dataset, y: NDArray, norm: NormLike
 
 
 def _rate(model: nn.Module) -> float:
-    """Adam moves all weights alike, so its steps are sized by the layer whose weights are smallest."""
+    """Size the learning rate by the layer whose weights are smallest, since Adam moves all weights alike."""
     trained = [weight.detach() for weight in model.parameters() if weight.requires_grad]
     if not trained:
         raise UserError("the model has no weights to harden.")

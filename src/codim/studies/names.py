@@ -17,7 +17,8 @@ KEY_FILE, SUMMARY_FILE, JSON_FILE = "inputs.sha256", "summary.txt", "summary.jso
 def contents(study: Study, rows: str, models: Mapping[str, str], trainable: Collection[str]) -> list[str]:
     """A line for each thing that a report is of, from the digests of its `rows` and of its `models`."""
     hardened = [f"{digest_of([models[name], study.hardening])}  hardened" for name in trainable if study.harden]
-    return [f"{rows}  data", *([f"{digest}  model" for digest in models.values()] or [f"{rows}  networks"]), *hardened]
+    judged = [f"{digest}  model" for digest in models.values()] if models else [f"{rows}  networks"]
+    return [f"{rows}  data", *judged, *hardened]
 
 
 def contents_of(study: Study, sources: Sources) -> list[str]:
@@ -28,13 +29,13 @@ def contents_of(study: Study, sources: Sources) -> list[str]:
 
 
 def subject_of(study: Study, sources: Sources) -> dict[str, Any]:
-    """What a report's ledger records, so that the command can tell this study's report from an older one."""
+    """The origin that a report's ledger records, so that the command can tell this study's report from an older one."""
     identities = [each.built.identity for each in sources.models.values()]
     return {"subject": digest_of([contents_of(study, sources), identities, options_of(study)])}
 
 
 def options_of(study: Study) -> dict[str, Any]:
-    """Those that shape the report, with its files by their names alone."""
+    """The options that shape the report, with its files by their names alone."""
     options = study.model_dump(mode="json", exclude={"threads", "model", "weights", "models"})
     models = [
         [name, " with ".join(Path(part).name for part in (given.model, given.weights) if part)]
@@ -44,14 +45,14 @@ def options_of(study: Study) -> dict[str, Any]:
 
 
 def default_name(study: Study, held: list[str]) -> str:
-    """It differs with anything that changes the report."""
+    """Name a study by its data and a digest of anything that changes the report."""
     stem = re.sub(r"[^\w-]+", "-", study.data.absolute().stem).strip("-")[:60] or "study"
     options = options_of(study) | {"data": None, "test": None, "models": list(study.given)}
     return f"{stem}-{digest_of([held, options])[:8]}"
 
 
 def check_name_is_free(name: str, held: list[str]) -> None:
-    """A report may gain models, but never lose one, nor its data."""
+    """Refuse a name that another study holds. A report may gain models, but never lose one, nor its data."""
     record = Path(FOLDER, name, KEY_FILE)
     if record.exists() and not set(record.read_text().splitlines()) <= set(held):
         raise UserError(

@@ -34,7 +34,7 @@ from codim.studies.findings import Findings
 from codim.studies.given import suited_to
 from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents, default_name, options_of
 from codim.studies.networks import SizedByWeights
-from codim.studies.options import validated
+from codim.studies.options import validate_options
 from codim.studies.report import earlier_files, study_files
 from codim.studies.sources import input_source
 from codim.studies.steps import Step, study_steps
@@ -62,7 +62,7 @@ class Result:
         return f"{self.report.with_name(SUMMARY_FILE).read_text(encoding='utf-8')}\n{self.report}"
 
     def _repr_html_(self) -> str:
-        """A frame keeps the page's style out of the notebook's."""
+        """Show the report in a frame, which keeps the page's style out of the notebook's."""
         page = html.escape(self.report.read_text(encoding="utf-8"))
         return f'<iframe title="The study" srcdoc="{page}" style="width: 100%; height: 48rem; border: 0"></iframe>'
 
@@ -95,12 +95,17 @@ def study(
     """
     if not isinstance(models or {}, Mapping):
         raise UserError('models needs a name for each, as in models={"forest": forest}')
-    shown = {"data": _shown(data, "data"), "test": _shown(test, "test"), "model": _shown(model), "weights": weights}
-    shown |= {"label": label, "models": {key: _shown(each) for key, each in (models or {}).items()}}
+    shown = {
+        "data": _option_text(data, "data"),
+        "test": _option_text(test, "test"),
+        "model": _option_text(model),
+        "weights": weights,
+    }
+    shown |= {"label": label, "models": {key: _option_text(each) for key, each in (models or {}).items()}}
     options = {key: value for key, value in options.items() if value is not None or key not in Study.model_fields}
-    settings = validated(name, options | shown, flags=False)
+    settings = validate_options(name, options | shown, flags=False)
     given = dict(zip(settings.given, (models or {GIVEN: model}).values(), strict=False))
-    loaded = {key: _loaded(each, settings.given[key]) for key, each in given.items()}
+    loaded = {key: _load_if_named(each, settings.given[key]) for key, each in given.items()}
     trainable = [key for key, each in loaded.items() if is_trainable(each)]
     if settings.harden and not trainable:
         raise UserError("harden fine-tunes torch models, and none of these models is one.")
@@ -125,8 +130,8 @@ def study(
     return Result(summary, findings.comparison.accuracy, findings.points.reset_index(drop=True), ledger.main)
 
 
-def _shown(value: Any, otherwise: str | None = None) -> Any:
-    """What stands for it in the options."""
+def _option_text(value: Any, otherwise: str | None = None) -> Any:
+    """The text that stands for data or a model in the options."""
     if value is None or isinstance(value, Mapping):
         return value
     return str(value) if isinstance(value, str | Path) else otherwise or type(value).__name__
@@ -139,14 +144,14 @@ def _digest_as_given(data: Any) -> str:
 
 
 def _values(part: Any) -> Any:
-    """Equal frames may differ in how pandas stores them."""
+    """Hash a frame's columns by their values, since equal frames may differ in how pandas stores them."""
     if not isinstance(part, pd.DataFrame | pd.Series):
         return part
     columns = (each if each.dtype.kind in "biuf" else each.astype(str) for _, each in pd.DataFrame(part).items())
     return [(str(each.name), pd.util.hash_pandas_object(each, index=False).to_numpy()) for each in columns]
 
 
-def _loaded(model: Any, given: Given) -> Any:
+def _load_if_named(model: Any, given: Given) -> Any:
     if isinstance(model, str | Path | Mapping):
         return load_model(given.model, given.weights)
     if given.weights:

@@ -8,18 +8,16 @@ from codim.config.study import Study
 from codim.errors import UserError
 
 
-def validated(name: str | None, options: dict[str, Any], *, flags: bool) -> Study:
+def validate_options(name: str | None, options: dict[str, Any], *, flags: bool) -> Study:
     name = name or "unnamed"
     try:
         return load_config({"studies": {name: options}}).studies[name]
     except UserError as error:
 
-        def spelled(found: re.Match[str]) -> str:
+        def spell(found: re.Match[str]) -> str:
             key = {"[key]": "name", "models": "model" if flags else "models"}.get(found[1], found[1])
             return f"--{key.replace('_', '-')}" if flags else key
 
         prefix = f"config key studies.{name}"
-        message = re.sub(re.escape(prefix) + r"\.(\[key]|\w+)(\.\d+\b)*", spelled, str(error)).replace(
-            f"{prefix}: ", ""
-        )
-        raise UserError(message.replace(".[key]", "'s name")) from None
+        message = re.sub(re.escape(prefix) + r"\.(\[key]|\w+)(\.\d+\b)*", spell, str(error))
+        raise UserError(message.replace(f"{prefix}: ", "").replace(".[key]", "'s name")) from None

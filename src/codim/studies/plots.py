@@ -20,7 +20,7 @@ _NARROW = 4.6  # inches: the text stays legible on a phone
 
 
 def robust_accuracy(table: pd.DataFrame, findings: Findings) -> Figure:
-    """Each curve comes from the radii themselves, and so is right between the table's budgets too."""
+    """Draw each curve from the radii themselves, so that it is right between the table's budgets too."""
     comparison = findings.comparison
     first, last = comparison.budgets[1], comparison.budgets[-1]
     grid = np.geomspace(first, last, _CURVE_POINTS) if comparison.logarithmic else np.linspace(0, last, _CURVE_POINTS)
@@ -65,7 +65,7 @@ def reach_matrix(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
 
 
 def angle_distributions(table: pd.DataFrame, findings: Findings) -> Figure:
-    """Cumulative curves need no bins, whether the angles fill 90° or crowd into 5°."""
+    """Draw cumulative curves, which need no bins whether the angles fill 90° or crowd into 5°."""
     figure = Figure(figsize=(_NARROW, 2.9), layout="constrained")
     ax = figure.subplots()
     lines = {

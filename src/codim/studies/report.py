@@ -15,11 +15,12 @@ from codim.config.study import Study
 from codim.plots.html import filled
 from codim.plots.page import csv_of, figure_files
 from codim.provenance import provenance
-from codim.studies import plots, words
 from codim.studies.exports import exports, png_of
 from codim.studies.findings import Findings
 from codim.studies.names import JSON_FILE, KEY_FILE, SUMMARY_FILE, options_of
+from codim.studies.plots import angle_distributions, embedding_panels, reach_matrix, robust_accuracy
 from codim.studies.summary import sampling_condition, summary_of, summary_text
+from codim.studies.words import format_budget, format_number, format_share, mark_kind
 
 _FRAGILE_POINTS = 5
 _TABLES = "by_class", "suspects", "points", "dimension", "separation", "duplicates", "cover", "columns", "angles"
@@ -36,18 +37,18 @@ def earlier_files(folder: Path) -> list[Path]:
 def study_files(
     path: Path, name: str, held: list[str], findings: Findings, digest: str, inputs: Iterable[Path] = ()
 ) -> dict[Path, bytes]:
-    """`held` says what the report is of (see `names.contents`), and `inputs` are its cached files."""
+    """Render the files. `held` says what the report is of (see `contents`), and `inputs` are its cached files."""
     folder, comparison = path.parent, findings.comparison
     tables = {"accuracy": comparison.accuracy, "differences": comparison.differences}
     tables |= {each: getattr(findings, each) for each in _TABLES}
-    tables["fragile"] = findings.fooled.groupby("model", sort=False).head(_FRAGILE_POINTS)
-    drawn: dict[str, Callable[[pd.DataFrame], Figure]] = {"accuracy": partial(plots.robust_accuracy, findings=findings)}
+    tables["fragile"] = findings.fooled_points.groupby("model", sort=False).head(_FRAGILE_POINTS)
+    drawn: dict[str, Callable[[pd.DataFrame], Figure]] = {"accuracy": partial(robust_accuracy, findings=findings)}
     if len(findings.separation) > 1:
-        drawn["separation"] = partial(plots.reach_matrix, classes=findings.description.classes)
+        drawn["separation"] = partial(reach_matrix, classes=findings.description.classes)
     if len(findings.angles):
-        drawn["angles"] = partial(plots.angle_distributions, findings=findings)
+        drawn["angles"] = partial(angle_distributions, findings=findings)
     if findings.embedding is not None:
-        tables["embedding"], drawn["embedding"] = findings.embedding, plots.embedding_panels
+        tables["embedding"], drawn["embedding"] = findings.embedding, embedding_panels
 
     defaults = options_of(Study(data=Path()))
     record = provenance({key: value for key, value in findings.options.items() if value != defaults[key]}, inputs)
@@ -72,7 +73,10 @@ def study_files(
         findings=findings,
         summary=summary,
         condition=sampling_condition(findings),
-        words=words,
+        format_budget=format_budget,
+        format_number=format_number,
+        format_share=format_share,
+        mark_kind=mark_kind,
         picture=_pictures(findings),
         tables=tables,
         files={each: files[folder / f"{each}.csv"] for each in tables},
@@ -82,7 +86,7 @@ def study_files(
 
 
 def _pictures(findings: Findings) -> Callable[[NDArray], bytes] | None:
-    """What turns a point into a PNG, if the rows are images."""
+    """Return the function that turns a point into a PNG, if the rows are images."""
     shape, own = findings.data.x_test.shape[1:], findings.description.own
     if not (len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3})):
         return None

@@ -28,7 +28,7 @@ ANSWER = "\nbuilt: "  # the model may print too
 
 
 class Built(NamedTuple):
-    """What `codim.studies.built` found on loading a model and asking it."""
+    """The facts that `codim.studies.built` found on loading a model and asking it."""
 
     state: str | None  # the fingerprint of the parts that show, unless its file is all there is to it
     trainable: bool
@@ -40,7 +40,7 @@ class Built(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelSource:
-    """`variable` is the environment variable through which the processes of one run share `built`."""
+    """A user's model. The processes of one run share `built` through the environment variable `variable`."""
 
     model: Source
     weights: Source | None
@@ -57,7 +57,7 @@ class ModelSource:
 
     @property
     def digest(self) -> str:
-        """For a report's name. It leaves out the answers, which depend on the options and on the machine."""
+        """The digest in a report's name. It leaves out the answers, which depend on the options and on the machine."""
         return digest_of([self._whole.sha256, self.weights and self.weights.sha256])
 
     @property
@@ -67,7 +67,7 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class Sources:
-    """`intake` is the cached file of the rows."""
+    """A study's data and models. `intake` is the cached file of the rows."""
 
     data: Source
     test: Source | None
@@ -76,7 +76,7 @@ class Sources:
 
     @classmethod
     def of(cls, study: Study, handed_over: Mapping[str, str] | None = None) -> Sources:
-        """Each model is built and asked, unless an earlier process of this run has `handed_over` what it found."""
+        """Build and ask each model, unless an earlier process of this run has `handed_over` what it found."""
         data, test = input_source(study.data), input_source(study.test) if study.test else None
         read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
         cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
@@ -124,7 +124,7 @@ class _Builder:
         if not self.record:
             request = {"place": self.model, "weights": weights, "intake": intake.path, "points": study.points}
             request["reading"] = intake.settings["read"]["with"]
-            self.process = stack.enter_context(_building(request, study.threads))
+            self.process = stack.enter_context(_builder_process(request, study.threads))
 
     def result(self) -> ModelSource:
         if self.record:
@@ -138,7 +138,7 @@ class _Builder:
 
 
 @contextmanager
-def _building(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
+def _builder_process(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
     command, pipe = [sys.executable, "-P", "-m", "codim.studies.built"], subprocess.PIPE
     as_in_its_job = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with TemporaryFile("w+") as file:
@@ -169,7 +169,7 @@ def _input_files(path: Path) -> dict[Path, str]:
 
 
 def _model_source(model: str) -> Source:
-    """A function's place is `folder/module:function`, where the folder is the one to import it from."""
+    """Identify a model. A function's place is `folder/module:function`, with the folder to import it from."""
     if is_model_file(model):
         return input_source(Path(model))
     module, _, function = model.rpartition(":")

@@ -1,4 +1,4 @@
-"""What a study found: in plain words for a person, and as JSON for a program."""
+"""A study's summary: in plain words for a person, and as JSON for a program."""
 
 import json
 import math
@@ -10,20 +10,29 @@ import numpy as np
 from codim.config.study import BASELINE
 from codim.geometry.sampling_conditions import nearest_neighbor_cover
 from codim.studies.advice import advice
-from codim.studies.caveats import warnings
+from codim.studies.caveats import caveats
 from codim.studies.findings import Findings
-from codim.studies.words import budget, kept, lead, marked, number, sentence, share, units
+from codim.studies.words import (
+    capitalize,
+    describe_lead,
+    describe_units,
+    format_accuracy,
+    format_budget,
+    format_number,
+    format_share,
+    mark_kind,
+)
 
 
 def summary_of(findings: Findings) -> dict[str, Any]:
-    """It holds only what JSON can: a number that is missing or infinite is None."""
+    """Summarize a study in what JSON can hold: a number that is missing or infinite is None."""
     data, comparison, eps = findings.data, findings.comparison, findings.comparison.telling_budget
     models = comparison.headline.set_index("model").to_dict("index")
     for model, row in models.items():
         row |= {key: comparison.facts[model].get(key) or None for key in ("trained_at", "epochs")}
     summary = {
         "norm": findings.options["norm"],
-        "units": units(findings),
+        "units": describe_units(findings),
         "epsilon": eps,
         "n_points": comparison.n_points,
         "models": models,
@@ -38,11 +47,11 @@ def summary_of(findings: Findings) -> dict[str, Any]:
             "intrinsic_dimension": findings.dimension["dimension"][0],
             "reach": findings.separation["reach"].iloc[0],
         },
-        "comparison": list(map(sentence, _comparison(findings))),
-        "advice": list(map(sentence, advice(findings))),
+        "comparison": list(map(capitalize, _comparison(findings))),
+        "advice": list(map(capitalize, advice(findings))),
         "geometry": list(_geometry(findings)),
         "notes": [*findings.description.notes, *_model_notes(findings)],
-        "warnings": list(warnings(findings)),
+        "warnings": list(caveats(findings)),
         "verdicts": list(_verdicts(findings)),
         "options": findings.options,
     }
@@ -50,10 +59,13 @@ def summary_of(findings: Findings) -> dict[str, Any]:
 
 
 def summary_text(findings: Findings, summary: dict[str, Any]) -> str:
-    rows = [["Model", "Clean", "Median radius", f"Robust at ε = {budget(summary['epsilon'])}"]]
+    rows = [["Model", "Clean", "Median radius", f"Robust at ε = {format_budget(summary['epsilon'])}"]]
     for row in findings.comparison.headline.itertuples():
-        cells = marked(number(row.median_radius), row.median_kind), marked(share(row.accuracy), row.kind)
-        rows.append([findings.name(row.model), share(row.clean_accuracy), *cells])
+        cells = (
+            mark_kind(format_number(row.median_radius), row.median_kind),
+            mark_kind(format_share(row.accuracy), row.kind),
+        )
+        rows.append([findings.name(row.model), format_share(row.clean_accuracy), *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     paragraphs = [
         [f"On {summary['n_points']:,} test rows. Distances are {summary['units']}."],
@@ -68,28 +80,29 @@ def summary_text(findings: Findings, summary: dict[str, Any]) -> str:
 
 def _comparison(findings: Findings) -> Iterator[str]:
     comparison, eps = findings.comparison, findings.comparison.telling_budget
-    ranked = comparison.ranked
+    ranked = comparison.ranking
     for model, other in zip(ranked, ranked[1:] or [BASELINE], strict=False):
-        yield f"at ε = {budget(eps)}, {lead(findings, model, other, eps)}."
+        yield f"at ε = {format_budget(eps)}, {describe_lead(findings, model, other, eps)}."
     clean, robust = (comparison.at(BASELINE, at)["proved_accuracy"] for at in (0, eps))
     yield (
-        f"the nearest-neighbour classifier (1-NN) gets {share(clean)} right, and provably keeps {share(robust)} under "
-        f"any change of up to ε = {budget(eps)}."
+        f"the nearest-neighbour classifier (1-NN) gets {format_share(clean)} right, and provably keeps "
+        f"{format_share(robust)} under any change of up to ε = {format_budget(eps)}."
     )
 
 
 def _verdicts(findings: Findings) -> Iterator[str]:
     for each in findings.comparison.requirements:
         outcome = f"{'Passed' if each['passed'] else 'Failed'}: {findings.phrase(each['model'])}"
-        required = f"at ε = {budget(each['epsilon'])}, where {100 * each['required']:g}% is required."
+        required = f"at ε = {format_budget(each['epsilon'])}, where {100 * each['required']:g}% is required."
         if each["kind"] is None:
             yield f"{outcome} has no result {required}"
         elif each["verdict"] == "proved":
-            yield f"{outcome} provably keeps {share(each['proved_accuracy'])} {required}"
+            yield f"{outcome} provably keeps {format_share(each['proved_accuracy'])} {required}"
         elif each["verdict"] == "refuted":
-            yield f"{outcome} keeps {kept(each)} {required} The errors that were found refute the requirement."
+            kept = format_accuracy(each)
+            yield f"{outcome} keeps {kept} {required} The errors that were found refute the requirement."
         else:
-            ends = f"between {share(each['proved_accuracy'])} and {share(each['accuracy'])}"
+            ends = f"between {format_share(each['proved_accuracy'])} and {format_share(each['accuracy'])}"
             yield f"{outcome} keeps {ends} {required} That is neither proved nor refuted, {_why_open(findings, each)}"
 
 
@@ -125,13 +138,15 @@ def _geometry(findings: Findings) -> Iterator[str]:
         yield (
             f"The intrinsic dimension is about {mle:.1f} (a second estimator "
             f"{'fails here' if np.isnan(two_nn) else f'gives {two_nn:.1f}'}), so the codimension is "
-            f"about {max(0, findings.features - mle):,.0f}{', fixed features included' * bool(held)}."
+            f"about {max(0, findings.features - mle):,.0f}{', fixed features included' if held else ''}."
         )
     # Two rows that differ in a fixed feature can never be moved to one point.
-    limit = f" No classifier is robust on every row at ε = {number(closest.reach)}, the reach, or above." * (not held)
+    limit = ""
+    if not held:
+        limit = f" No classifier is robust on every row at ε = {format_number(closest.reach)}, the reach, or above."
     yield (
         f"The closest classes are “{closest.class_a}” ({closest.row_a}) and “{closest.class_b}” "
-        f"({closest.row_b}), {number(2 * closest.reach)} apart.{limit}"
+        f"({closest.row_b}), {format_number(2 * closest.reach)} apart.{limit}"
     )
 
 
@@ -146,10 +161,10 @@ def sampling_condition(findings: Findings) -> str:
     condition = "Theorem 3's condition for a robust 1-NN, δ ≤ 2(reach − ε),"
     if cover >= allowed:
         return (
-            f"{condition} cannot hold for any ε > 0: δ is at least {number(cover)}, "
-            f"and twice the reach is at most {number(allowed)}."
+            f"{condition} cannot hold for any ε > 0: δ is at least {format_number(cover)}, "
+            f"and twice the reach is at most {format_number(allowed)}."
         )
     return (
-        f"{condition} can hold for ε up to {number((allowed - cover) / 2)} at most. "
+        f"{condition} can hold for ε up to {format_number((allowed - cover) / 2)} at most. "
         "This is no guarantee, since more test rows could only raise the measured δ and lower the reach."
     )

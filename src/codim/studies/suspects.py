@@ -9,7 +9,7 @@ _NEIGHBORS, _SCREENING_ROWS, _CANDIDATES = 5, 5000, 1000
 
 
 def suspects(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Those rows of `x` (n, ...), most suspect first, with their scores and the classes that they lie among.
+    """Find the suspect rows of `x` (n, ...), worst first, with their scores and the classes that they lie among.
 
     A score is (a − b)/(a + b), for the mean L2 distances a to the five nearest other rows of the row's own class, and b
     to those of the nearest other class. A sample of the rows screens for candidates, which keeps the cost linear.
