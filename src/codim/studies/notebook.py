@@ -192,7 +192,7 @@ class _Runner:
         """Digest all that decides a step's results. A step on a model with no identity has no key, and always runs."""
         # `describe` is the only keyword that JSON cannot hold, and `rows` covers what it returns.
         calls = json.dumps([step.measure, step.training and vars(step.training)], default=lambda describe: None)
-        parts = [calls, step.sample, self.rows, self.device]
+        parts: list[Any] = [calls, step.sample, self.rows, self.device]
         if step.model:
             if step.model not in identities:
                 return None
