@@ -15,20 +15,20 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from codim.config.study import Given, Study
-from codim.datasets.folders import files_in
+from codim.datasets.folders import files_in, idx_files
 from codim.errors import UserError
 from codim.imports import Module, closure, digest_of, file_of, module_in
 from codim.models.formats import MODEL_SUFFIXES, is_model_file
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import Cost
-from codim.plan.sources import Source
+from codim.plan.sources import Source, file_source
 
 LARGEST_FILE_BYTES = 4 * 10**9
 ANSWER = "\nbuilt: "  # the model may print too
 
 
 class Built(NamedTuple):
-    """What `codim.studies.built` found on loading a model and asking it."""
+    """The facts that `codim.studies.built` found on loading a model and asking it."""
 
     state: str | None  # the fingerprint of the parts that show, unless its file is all there is to it
     trainable: bool
@@ -40,7 +40,7 @@ class Built(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelSource:
-    """`variable` is the environment variable through which the processes of one run share `built`."""
+    """A user's model. The processes of one run share `built` through the environment variable `variable`."""
 
     model: Source
     weights: Source | None
@@ -57,7 +57,7 @@ class ModelSource:
 
     @property
     def digest(self) -> str:
-        """For a report's name. It leaves out the answers, which depend on the options and on the machine."""
+        """The digest in a report's name. It leaves out the answers, which depend on the options and on the machine."""
         return digest_of([self._whole.sha256, self.weights and self.weights.sha256])
 
     @property
@@ -67,7 +67,7 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class Sources:
-    """`intake` is the cached file of the rows."""
+    """A study's data and models. `intake` is the cached file of the rows."""
 
     data: Source
     test: Source | None
@@ -76,8 +76,8 @@ class Sources:
 
     @classmethod
     def of(cls, study: Study, handed_over: Mapping[str, str] | None = None) -> Sources:
-        """Each model is built and asked, unless an earlier process of this run has `handed_over` what it found."""
-        data, test = file_source(study.data), file_source(study.test) if study.test else None
+        """Build and ask each model, unless an earlier process of this run has `handed_over` what it found."""
+        data, test = input_source(study.data), input_source(study.test) if study.test else None
         read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
         cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
         intake = Artifact("intake", "study", {"read": read}, cost=cost)
@@ -115,7 +115,7 @@ class _Builder:
         self, given: Given, study: Study, intake: Artifact, handed_over: Mapping[str, str], stack: ExitStack
     ) -> None:
         self.given, self.model = given, _model_source(given.model)
-        self.weights = weights = file_source(given.weights) if given.weights else None
+        self.weights = weights = input_source(given.weights) if given.weights else None
         if weights and is_model_file(self.model.place):
             raise UserError(f"weights need a model given as module:function, and {given.model} holds its own.")
         key = [self.model.place, self.model.sha256, weights and weights.sha256, intake.name, study.points]
@@ -124,7 +124,7 @@ class _Builder:
         if not self.record:
             request = {"place": self.model, "weights": weights, "intake": intake.path, "points": study.points}
             request["reading"] = intake.settings["read"]["with"]
-            self.process = stack.enter_context(_building(request, study.threads))
+            self.process = stack.enter_context(_builder_process(request, study.threads))
 
     def result(self) -> ModelSource:
         if self.record:
@@ -138,7 +138,7 @@ class _Builder:
 
 
 @contextmanager
-def _building(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
+def _builder_process(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
     command, pipe = [sys.executable, "-P", "-m", "codim.studies.built"], subprocess.PIPE
     as_in_its_job = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with TemporaryFile("w+") as file:
@@ -153,22 +153,25 @@ def _building(request: dict[str, Any], threads: int) -> Iterator[subprocess.Pope
                 process.kill()  # native code would not heed Ctrl-C
 
 
-def file_source(path: Path) -> Source:
-    path = path.expanduser().absolute()
-    if not (path.is_file() or path.is_dir()):
-        raise UserError(f"there is no file {path}")
+def input_source(path: Path) -> Source:
+    """Identify a study's data, model or weights by the files that are read."""
+    return file_source(path, _input_files)
+
+
+def _input_files(path: Path) -> dict[Path, str]:
     files = files_in(path)
     if large := [file for file in files if file.stat().st_size > LARGEST_FILE_BYTES]:
         raise UserError(f"{large[0]} is larger than a study's limit of {LARGEST_FILE_BYTES / 1e9:g} GB")
+    if path.is_file() or idx_files(path):
+        return dict.fromkeys(files, "")
     # An image's folder is its label, and its name is its row's.
-    names = [file.relative_to(path).as_posix() for file in files if path.is_dir() and "idx" not in file.name.lower()]
-    return Source.of(str(path), files, "\n".join(names))
+    return {file: file.relative_to(path).as_posix() for file in files}
 
 
 def _model_source(model: str) -> Source:
-    """A function's place is `folder/module:function`, where the folder is the one to import it from."""
+    """Identify a model. A function's place is `folder/module:function`, with the folder to import it from."""
     if is_model_file(model):
-        return file_source(Path(model))
+        return input_source(Path(model))
     module, _, function = model.rpartition(":")
     if not (module and function.isidentifier()):
         raise UserError(
