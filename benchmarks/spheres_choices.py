@@ -13,7 +13,7 @@ from torch.optim.swa_utils import update_bn
 
 from codim.attacks.manifold import manifold_attack
 from codim.models.classifier import Network
-from codim.models.folding import folded
+from codim.models.folding import fuse_batch_norm
 from codim.papers.spheres.errors import count_errors
 from codim.papers.spheres.learner import SphereLearner
 from codim.papers.spheres.networks import relu_network
@@ -30,7 +30,7 @@ def measured(model: nn.Module, stream: SphereStream, batches: tuple[int, int] | 
     model, rng = copy.deepcopy(model), np.random.default_rng(SEED)
     if batches:
         update_bn((stream.draw(batches[1], rng) for _ in range(batches[0])), model)
-    network = folded(Network(model))
+    network = fuse_batch_norm(Network(model))
     counts = [
         count_errors(network, stream.dimension, radius, label, TESTED, ENOUGH_ERRORS, rng)
         for label, radius in enumerate((1, OUTER_RADIUS))

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from codim import store
+from codim.datasets.description import read_dataset, write_dataset
 from codim.datasets.synthetic import spheres
 from codim.errors import UserError
 
@@ -18,7 +19,7 @@ DATA = spheres(1, 2, 300)
 @pytest.fixture
 def saved(tmp_path):
     with store.create(tmp_path / "circles.h5", "dataset", {"codim": 2}, [7]) as file:
-        store.write_dataset(file, DATA)
+        write_dataset(file, DATA)
     return tmp_path / "circles.h5"
 
 
@@ -41,7 +42,7 @@ def test_a_table_comes_back_whole(tmp_path):
 def test_a_locked_input_is_read(saved):
     with saved.open() as other:
         fcntl.flock(other, fcntl.LOCK_EX)
-        np.testing.assert_array_equal(store.read_dataset(saved).y_test, DATA.y_test)
+        np.testing.assert_array_equal(read_dataset(saved).y_test, DATA.y_test)
 
 
 def test_a_job_killed_mid_write_leaves_no_output(tmp_path):
@@ -73,7 +74,7 @@ def test_a_bad_input_is_named(saved, fault):
         with h5py.File(saved, "w" if fault == "foreign" else "r+") as file:
             file.attrs["format_version"] = 99
     with pytest.raises(UserError, match=r"circles\.h5.*(Delete it|upgrade)"):
-        store.read_dataset(saved)
+        read_dataset(saved)
 
 
 def test_a_full_disk_is_named_and_leaves_nothing_behind(saved):
@@ -95,12 +96,12 @@ with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
 @pytest.mark.parametrize("options", [{}, {"mode": "r+"}, {"locking": True}, {"locking": False}, {"swmr": True}])
 def test_a_file_that_the_user_has_open_is_read(saved, options):
     with h5py.File(saved, **options):
-        np.testing.assert_array_equal(store.read_dataset(saved).y_test, DATA.y_test)
+        np.testing.assert_array_equal(read_dataset(saved).y_test, DATA.y_test)
 
 
 def test_a_file_that_is_merely_absent_is_not_called_damaged(tmp_path):
     with pytest.raises(UserError, match=r"none\.h5 cannot be opened: No such file or directory\.$"):
-        store.read_dataset(tmp_path / "none.h5")
+        read_dataset(tmp_path / "none.h5")
 
 
 def test_only_the_file_that_codim_wrote_counts_as_its_own(saved):

@@ -75,7 +75,7 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def meaning_of(tree: ast.Module) -> str:
+def ast_digest(tree: ast.Module) -> str:
     """The digest of a module's code without its comments, docstrings and layout, which it drops from `tree`."""
     tokens: list[str] = []
     pending: list[Any] = [tree]

@@ -14,7 +14,6 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.datasets.dataset import Dataset
 from codim.errors import UserError
 from codim.files import atomically
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("codim", "cleverhans", "h5py", "numba", "numpy", "pandas", "scipy", "torch")
-_DATASET_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 
 @contextmanager
@@ -92,24 +90,6 @@ def write_arrays(group: h5py.Group, arrays: Mapping[str, Any], **options: Any) -
 
 def read_arrays(group: h5py.Group) -> dict[str, NDArray]:
     return {name: item[...] for name, item in group.items() if isinstance(item, h5py.Dataset)}
-
-
-def write_dataset(file: h5py.File, dataset: Dataset) -> None:
-    write_arrays(file, {name: getattr(dataset, name) for name in _DATASET_ARRAYS})
-    if dataset.fixed is not None:
-        file["fixed"] = dataset.fixed
-    if dataset.bounds is not None and any(map(np.ndim, dataset.bounds)):  # too large for an attribute
-        file["bounds"] = np.stack(np.broadcast_arrays(*dataset.bounds))
-    elif dataset.bounds is not None:
-        file.attrs["bounds"] = dataset.bounds
-
-
-def read_dataset(path: Path) -> Dataset:
-    with open_file(path, "dataset") as file:
-        bounds = tuple(file.attrs["bounds"].tolist()) if "bounds" in file.attrs else None
-        bounds = tuple(file["bounds"][...]) if "bounds" in file else bounds
-        x_train, y_train, x_test, y_test = (file[name][...] for name in _DATASET_ARRAYS)
-        return Dataset(x_train, y_train, x_test, y_test, bounds, file["fixed"][...] if "fixed" in file else None)
 
 
 def write_table(file: h5py.File, table: pd.DataFrame) -> None:

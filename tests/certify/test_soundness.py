@@ -25,7 +25,7 @@ from codim.certify.brackets import bracket
 from codim.certify.radius import MATERIAL
 from codim.datasets.columns import Columns
 from codim.geometry.threat import Threat
-from codim.models.suited import suited
+from codim.models.suited import adapt_to_data
 
 WIDTH = 3
 
@@ -221,7 +221,7 @@ def test_a_studys_proof_is_about_the_users_rows_and_not_their_float32_copies(nam
     rows = (np.array([40.75, -73.98, 0]) + 0.02 * noise).astype(dtype)
     model, x = ZOO[name](rows[30:], noise[30:].argmax(1)), rows[:30]
     columns = Columns(offset=rows.mean(0).tolist()) if standardized else Columns()
-    ready, y = suited(model, points := columns.measured(x), ["0", "1", "2"], columns), own_labels(model, x)
+    ready, y = adapt_to_data(model, points := columns.measured(x), ["0", "1", "2"], columns), own_labels(model, x)
     found, _ = bracket(ready.classifier, points, y, Threat(2), "solver")
     own = codim.exact_radius(model, x, y)
     assert (found.lower <= np.minimum(own.upper, nearest_errors(model, x, y, own, 2)) * (1 + MATERIAL)).all()

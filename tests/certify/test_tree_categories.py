@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import codim
 from codim.datasets.columns import Columns
 from codim.errors import UserError
-from codim.models.suited import suited
+from codim.models.suited import adapt_to_data
 
 MARKED = {"categorical_features": [0, 2], "max_depth": 5, "random_state": 0}
 MODELS = {
@@ -137,7 +137,7 @@ def test_a_study_gives_the_model_its_own_categories_or_refuses(first, step, kept
     columns = Columns(list("abcd"), {}, *([x.std(0).tolist(), x.mean(0).tolist()] if standardized else []))
     points = columns.measured(x)
     if kept:
-        assert (suited(model, points, ["0", "1"], columns).classifier.predict(points) == model.predict(x)).all()
+        assert (adapt_to_data(model, points, ["0", "1"], columns).classifier.predict(points) == model.predict(x)).all()
     else:
         with pytest.raises(UserError, match=r"\['a'\] as categories, and their numbers have more digits"):
-            suited(model, points, ["0", "1"], columns)
+            adapt_to_data(model, points, ["0", "1"], columns)

@@ -17,7 +17,7 @@ import codim
 from codim import store
 from codim.datasets import delimited, rows
 from codim.datasets.columns import Columns
-from codim.datasets.description import Description
+from codim.datasets.description import Description, read_dataset, write_dataset
 from codim.datasets.features import Choices, rows_of
 from codim.errors import UserError
 
@@ -336,9 +336,9 @@ def test_bounds_and_fixed_features_are_in_the_users_units_and_are_stored(read, t
     assert data.fixed.tolist() == [False] + [True] * 6
     assert about.own.in_own_units(np.array(data.bounds)).tolist() == [[0, 0, 0, 0, 2, 0, 0], [np.inf, 1, 1, 1, 4, 1, 1]]
     with store.create(tmp_path / "d.h5", "dataset", {}) as file:
-        store.write_dataset(file, data)
+        write_dataset(file, data)
         about.write(file)
-    np.testing.assert_equal(vars(store.read_dataset(tmp_path / "d.h5")), vars(data))
+    np.testing.assert_equal(vars(read_dataset(tmp_path / "d.h5")), vars(data))
     assert Description.read(tmp_path / "d.h5") == about
     assert_is((data, Description.read(tmp_path / "d.h5")))
 

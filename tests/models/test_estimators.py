@@ -12,7 +12,7 @@ import codim
 from codim.errors import UserError
 from codim.models.choice import as_classifier
 from codim.models.model_inputs import category_names
-from codim.models.tables import Table
+from codim.models.tables import FrameCodec
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 3)), columns=["a", "b c", "d"])
@@ -109,7 +109,7 @@ def test_a_table_of_any_column_types_survives_the_way_through_an_array(seed):
     kinds = rng.choice(kinds, 5).tolist()
     frame = pd.DataFrame(rng.integers(3, size=(9, 5)), columns=[*"abc", 7, 3])
     frame = frame.astype(dict(zip(frame.columns, kinds, strict=True)))
-    rows = (table := Table.of(frame)).rows(frame)
+    rows = (table := FrameCodec.of(frame)).rows(frame)
     whole = {name: float for name, kind in frame.dtypes.items() if kind.kind in "iu"}
     pd.testing.assert_frame_equal(back := table.frame(rows), frame.astype(whole), check_dtype="bool" not in kinds)
     assert rows.flags.c_contiguous and not np.shares_memory(back.to_numpy(), rows)

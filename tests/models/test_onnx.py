@@ -23,7 +23,7 @@ from codim.errors import UserError
 from codim.fingerprints import fingerprint
 from codim.models.classifier import Network
 from codim.models.onnx_model import OnnxModel
-from codim.models.suited import suited
+from codim.models.suited import adapt_to_data
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(50, 4)).astype(np.float32), RANDOM.normal(size=(4, 2)).astype(np.float32)
@@ -78,7 +78,7 @@ def test_onnx_runtime_decides_the_close_calls(tmp_path):
 
 def test_a_conversion_with_other_outputs_is_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr("onnx2fx.convert", lambda _: nn.Linear(4, 2))
-    ready = suited(codim.from_onnx(saved(linear(), tmp_path)), X, ["0", "1"])
+    ready = adapt_to_data(codim.from_onnx(saved(linear(), tmp_path)), X, ["0", "1"])
     assert not isinstance(ready.classifier, Network) and "without gradients" in ready.notes[0]
     np.testing.assert_allclose(ready.classifier.scores(X), X @ W, atol=1e-5)
 
@@ -100,7 +100,7 @@ def test_scikit_learns_files_keep_their_class_names(tmp_path, estimator, zipmap)
     estimator.set_params(random_state=0).fit(X, NAMES)
     model = codim.load_model(saved(classifier(estimator, zipmap), tmp_path))
     np.testing.assert_array_equal(codim.predict(model, X), estimator.predict(X))
-    ready = suited(model, X, ["cow", "ant"])
+    ready = adapt_to_data(model, X, ["cow", "ant"])
     np.testing.assert_array_equal(ready.names_of(ready.classifier.predict(X)), estimator.predict(X))
     assert list(ready.names_of(ready.targets)) == ["cow", "ant"]
     np.testing.assert_allclose(torch.softmax(ready.classifier.scores(X), 1), estimator.predict_proba(X), atol=1e-5)
@@ -123,7 +123,7 @@ def test_an_input_for_each_column_is_matched_by_name(tmp_path):
         node("Concat", "kinds scaled", "X", axis=1),
     ]
     model = codim.from_onnx(saved(classifier(pipeline[-1], inputs=inputs, front=front, pairs=[-1, 2]), tmp_path))
-    ready = suited(model, x, ["ant", "bee", "cow"], columns)
+    ready = adapt_to_data(model, x, ["ant", "bee", "cow"], columns)
     np.testing.assert_array_equal(ready.classifier.predict(x), pipeline.predict(frame))
     with pytest.raises(UserError, match="needs the columns 'age'"):
         codim.predict(model, frame.drop(columns="age"))
@@ -155,6 +155,6 @@ def test_a_network_must_say_where_it_takes_the_categories(order, tmp_path):
     path = saved(linear(weight), tmp_path)
     for model in (layer, OnnxModel(path), codim.from_onnx(path), lambda rows: np.asarray(rows, float) @ weight):
         with pytest.raises(UserError, match="`feature_names_in_`"):
-            suited(model, x, ["0", "1"], columns)
+            adapt_to_data(model, x, ["0", "1"], columns)
         model.feature_names_in_ = np.array(["size", "kind_b", "kind=a", "age"])[order].tolist()
-        np.testing.assert_array_equal(suited(model, x, ["0", "1"], columns).classifier.predict(x), y)
+        np.testing.assert_array_equal(adapt_to_data(model, x, ["0", "1"], columns).classifier.predict(x), y)

@@ -22,7 +22,7 @@ from torch import nn
 import codim
 from codim.datasets.columns import Columns
 from codim.errors import UserError
-from codim.models.suited import suited
+from codim.models.suited import adapt_to_data
 
 X = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int)
@@ -42,12 +42,17 @@ class Cautious(nn.Linear):
 
 def test_a_module_with_its_own_predict_must_say_which_is_meant():
     model = Cautious()
-    for judge in (codim.exact_radius, codim.radius_bracket, codim.worst_case, lambda m, x, _: suited(m, x, "01")):
+    for judge in (
+        codim.exact_radius,
+        codim.radius_bracket,
+        codim.worst_case,
+        lambda m, x, _: adapt_to_data(m, x, "01"),
+    ):
         with pytest.raises(UserError, match=r"own `predict`.*codim.Returning"):
             judge(model, X, Y)
     declared = codim.Returning(model, "logits")
     np.testing.assert_allclose(codim.exact_radius(declared, X, Y).lower, np.abs(X[:, 0]), rtol=1e-3)
-    assert list(suited(declared, X, ["0", "1"]).targets) == [1, 0]
+    assert list(adapt_to_data(declared, X, ["0", "1"]).targets) == [1, 0]
     found = codim.worst_case(model.predict, X[:8], model.predict(X[:8]), others=X, effort=0.3)
     np.testing.assert_allclose(found.distance, np.abs(X[:8, 0] + 1), rtol=0.02)
 
@@ -157,7 +162,7 @@ def test_nearest_neighbours_match_columns_by_name():
     np.testing.assert_array_equal(codim.predict(model, shuffled), y)
     ours, plain = (codim.exact_radius(model, rows, y, fixed=["b"]) for rows in (shuffled, frame[:5]))
     pd.testing.assert_frame_equal(ours.witness[frame.columns], plain.witness)
-    ready = suited(model, shuffled.to_numpy(), ["0", "1"], Columns(list(shuffled.columns)))
+    ready = adapt_to_data(model, shuffled.to_numpy(), ["0", "1"], Columns(list(shuffled.columns)))
     np.testing.assert_array_equal(ready.classifier.predict(shuffled.to_numpy()), y)
     with pytest.raises(UserError, match="lacks the columns 'a'"):
         model.predict(frame.drop(columns="a"))

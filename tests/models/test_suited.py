@@ -16,7 +16,7 @@ import codim
 from codim.datasets.columns import Columns
 from codim.errors import UserError
 from codim.models.class_names import labels_like, places_among
-from codim.models.suited import suited
+from codim.models.suited import adapt_to_data
 
 RANDOM = np.random.default_rng(0)
 X, Y, CLASSES = RANDOM.normal(size=(60, 4)).astype(np.float32), np.arange(60) % 3, ["0", "1", "2"]
@@ -33,7 +33,7 @@ def scores_of(model, x):
 def test_a_convolution_gets_its_channels_first_and_keeps_its_exact_radii():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 3, (5, 6)), nn.Flatten()).train()
-    ready = suited(model, LAST, CLASSES, Columns(scale=2.0))
+    ready = adapt_to_data(model, LAST, CLASSES, Columns(scale=2.0))
     torch.testing.assert_close(ready.classifier.scores(LAST), scores_of(model, 2 * FIRST))
     assert "channels first" in ready.notes[0] and ready.module is model
     y = ready.classifier.predict(LAST)
@@ -43,7 +43,7 @@ def test_a_convolution_gets_its_channels_first_and_keeps_its_exact_radii():
 
 
 def test_a_function_gets_its_channels_last():
-    ready = suited(lambda images: images.mean((1, 2)), FIRST, CLASSES)
+    ready = adapt_to_data(lambda images: images.mean((1, 2)), FIRST, CLASSES)
     np.testing.assert_array_equal(ready.classifier.predict(FIRST), Y)
     assert "channels last" in ready.notes[0]
 
@@ -55,9 +55,9 @@ def test_a_model_of_flat_images_must_say_where_it_takes_the_channels(fitted_on, 
     layer.load_state_dict({"weight": torch.tensor(estimator.coef_), "bias": torch.tensor(estimator.intercept_)})
     for model in (estimator, layer):
         with pytest.raises(UserError, match="`channels_`"):
-            suited(model, given, CLASSES)
+            adapt_to_data(model, given, CLASSES)
         model.channels_ = "first" if fitted_on is FIRST else "last"
-        ready = suited(model, given, CLASSES)
+        ready = adapt_to_data(model, given, CLASSES)
         np.testing.assert_array_equal(ready.classifier.predict(given), Y)
         assert "flat" in ready.notes[0] and ("channels" in ready.notes[0]) == (given is not fitted_on)
 
@@ -65,7 +65,7 @@ def test_a_model_of_flat_images_must_say_where_it_takes_the_channels(fitted_on, 
 def test_an_estimator_of_flat_images_keeps_its_closed_form():
     estimator = LogisticRegression().fit(2 * LAST.reshape(60, -1), np.where(Y, "b", "a"))
     estimator.channels_ = "last"
-    ready = suited(estimator, LAST, ["a", "b"], Columns(scale=2.0))
+    ready = adapt_to_data(estimator, LAST, ["a", "b"], Columns(scale=2.0))
     margins = np.abs(estimator.decision_function(2 * LAST.reshape(60, -1)))
     found = codim.exact_radius(ready.classifier, LAST, ready.targets[Y.clip(0, 1)])
     np.testing.assert_allclose(found.lower, margins / np.linalg.norm(2 * estimator.coef_), rtol=1e-4)
@@ -75,19 +75,21 @@ def test_an_estimator_of_flat_images_keeps_its_closed_form():
 def test_grey_images_gain_a_channel_or_go_flat(shape):
     images, convolution = X.reshape(60, *shape), nn.Sequential(nn.Conv2d(1, 3, 2), nn.Flatten())
     for model, taken in ((convolution, X.reshape(60, 1, 2, 2)), (nn.Linear(4, 3), X)):
-        torch.testing.assert_close(suited(model, images, CLASSES).classifier.scores(images), scores_of(model, taken))
+        torch.testing.assert_close(
+            adapt_to_data(model, images, CLASSES).classifier.scores(images), scores_of(model, taken)
+        )
 
 
 def test_a_network_that_needs_nothing_is_not_wrapped_and_others_get_their_own_units():
     model = nn.Linear(4, 3).double()
-    assert suited(model, X, CLASSES).classifier.model is model
-    ready = suited(model, X, CLASSES, Columns(list("abcd"), scale=[1, 2, 3, 4], offset=[1e8] * 4))
+    assert adapt_to_data(model, X, CLASSES).classifier.model is model
+    ready = adapt_to_data(model, X, CLASSES, Columns(list("abcd"), scale=[1, 2, 3, 4], offset=[1e8] * 4))
     torch.testing.assert_close(ready.classifier.scores(X), scores_of(model, X.astype(float) * [1, 2, 3, 4] + 1e8))
 
 
 def test_a_network_that_names_its_columns_gets_them():
     (model := nn.Linear(3, 3)).feature_names_in_ = ["c", "a", "d"]
-    ready = suited(model, X, CLASSES, Columns(list("abcd")))
+    ready = adapt_to_data(model, X, CLASSES, Columns(list("abcd")))
     torch.testing.assert_close(ready.classifier.scores(X), scores_of(model, X[:, [2, 0, 3]]))
 
 
@@ -98,23 +100,23 @@ def test_a_pipeline_gets_the_users_columns_and_a_network_is_asked_for_its_own():
     labels = np.where(X[:, 0] + X[:, 1] > 0, "yes", "no")
     encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
     pipeline = make_pipeline(encoder, LogisticRegression()).fit(frame, labels)
-    ready = suited(pipeline, x, ["Yes", "No"], columns)
+    ready = adapt_to_data(pipeline, x, ["Yes", "No"], columns)
     np.testing.assert_array_equal(ready.classifier.predict(x), pipeline.predict(frame))
     assert (list(ready.targets), ready.notes, ready.module) == (["yes", "no"], [], None)
     with pytest.raises(UserError, match=r"`feature_names_in_`.*'size', 'kind=a', 'kind=b'"):
-        suited(nn.Linear(3, 2), x, ["0", "1"], columns)
+        adapt_to_data(nn.Linear(3, 2), x, ["0", "1"], columns)
 
 
 @pytest.mark.parametrize("rule", [lambda table: table["b"] > 0, lambda array: array[:, 1] > 0])
 def test_a_function_gets_a_table_or_else_an_array(rule):
-    ready = suited(rule, X, ["no", "yes"], Columns(list("abcd")))
+    ready = adapt_to_data(rule, X, ["no", "yes"], Columns(list("abcd")))
     np.testing.assert_array_equal(ready.names_of(ready.classifier.predict(X)), np.where(X[:, 1] > 0, "yes", "no"))
 
 
 def test_a_few_of_a_hugging_face_models_classes():
     inner = nn.Linear(4, 4)
     inner.config = SimpleNamespace(id2label={0: "tench", 1: "tabby, tabby cat", 2: "tiger cat", 3: "Egyptian cat"})
-    ready = suited(nn.Sequential(inner), X, ["egyptian_cat", "tabby"])
+    ready = adapt_to_data(nn.Sequential(inner), X, ["egyptian_cat", "tabby"])
     assert list(ready.targets) == [3, 1]
     assert list(ready.names_of(np.arange(4))) == ["tench", "tabby", "tiger cat", "egyptian_cat"]
 
@@ -187,4 +189,4 @@ class Centred(nn.Module):
 )
 def test_a_model_that_does_not_suit_is_refused(model, message):
     with pytest.raises(UserError, match=message):
-        suited(model, X, CLASSES)
+        adapt_to_data(model, X, CLASSES)

@@ -17,7 +17,7 @@ from codim.errors import UserError
 from codim.jobs.trial import Trial
 from codim.models.choice import predict
 from codim.models.classifier import Network
-from codim.models.folding import folded
+from codim.models.folding import fuse_batch_norm
 from codim.papers.spheres import figures as plan
 from codim.papers.spheres.attack import manifold_sweep
 from codim.papers.spheres.data import attack_starts
@@ -108,7 +108,7 @@ def test_the_ellipsoid_gives_the_networks_logit():
 
 def test_folding_keeps_the_logits_and_spares_the_model():
     model, x = trained(relu_network, [10_000])[0], torch.from_numpy(DATA.x_test)
-    cheap = folded(Network(model.train())).model
+    cheap = fuse_batch_norm(Network(model.train())).model
     assert model.training
     assert all(parameter.requires_grad for parameter in model.parameters())
     assert not any(isinstance(layer, nn.BatchNorm1d) for layer in cheap.modules())

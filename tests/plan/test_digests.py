@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from codim.errors import UserError
-from codim.imports import meaning_of
+from codim.imports import ast_digest
 from codim.plan.digest import code_from
 from codim.studies.sources import _model_source
 
@@ -82,8 +82,8 @@ def test_public_names_count_as_imports(folder, text, monkeypatch):
 def test_a_meaning_follows_the_code_and_not_its_words():
     texts = ["f(a, b)", "f(a)(b)", "f(b, a)", "f(a, 'b')", "f(1)", "f(1.0)", "f(True)", "{**a, b: c}", "{b: c, **a}"]
     texts += ["if a:\n b\n c", "if a:\n b\nc", "+".join("a" * 1500)]
-    assert len({meaning_of(ast.parse(text)) for text in texts}) == len(texts)
-    assert meaning_of(ast.parse('def f():\n "Words."\n g(a,\n b)  # more')) == meaning_of(ast.parse("def f(): g(a, b)"))
+    assert len({ast_digest(ast.parse(text)) for text in texts}) == len(texts)
+    assert ast_digest(ast.parse('def f():\n "Words."\n g(a,\n b)  # more')) == ast_digest(ast.parse("def f(): g(a, b)"))
 
 
 def test_a_syntax_error_names_its_file(folder):

@@ -11,7 +11,7 @@ import torch
 
 import codim
 from codim import store
-from codim.datasets.description import Description
+from codim.datasets.description import Description, read_dataset
 from codim.jobs.accuracy import accuracy_under_attack
 from codim.jobs.baseline import nearest_neighbor
 from codim.jobs.job import Job
@@ -62,7 +62,7 @@ def test_a_studys_description():
 
 
 def test_a_checkpoint_that_names_no_data_ends_in_the_weights_that_it_holds(tmp_path):
-    data = store.read_dataset(FILES / "study.h5")
+    data = read_dataset(FILES / "study.h5")
     with seeded_torch(0):
         model = codim.shallow_network(2, 4)
     saved = shutil.copy(FILES / "checkpoint.h5", tmp_path)

@@ -16,7 +16,7 @@ from codim.runtime import seeded_torch, select_device
 from codim.training import checkpoint
 from codim.training.batches import Shuffled
 from codim.training.loop import epochs
-from codim.training.retraining import retrain, verdict
+from codim.training.retraining import retrain, training_status
 
 CIRCLES = spheres(1, 9, 40)
 
@@ -146,9 +146,9 @@ def test_divergence_and_collapse_are_named():
     assert status(partial(codim.Adversary, "pgd"), optimizer="sgd", learning_rate=1e30, epochs=5) == "diverged"
     constant = network()
     nn.init.zeros_(constant[2].weight)
-    assert verdict(constant, CIRCLES) == {"status": "collapsed", "train_accuracy": 0.5}
+    assert training_status(constant, CIRCLES) == {"status": "collapsed", "train_accuracy": 0.5}
     lopsided = Dataset(CIRCLES.x_train, np.arange(80) // 76, CIRCLES.x_test, CIRCLES.y_test)
-    assert verdict(constant, lopsided)["status"] == "collapsed"
+    assert training_status(constant, lopsided)["status"] == "collapsed"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")

@@ -1,6 +1,6 @@
 """Make a dataset."""
 
-from codim import store
+from codim.datasets.description import write_dataset
 from codim.jobs.datasets import make_dataset
 from codim.jobs.job import Job
 
@@ -9,4 +9,4 @@ def main(job: Job) -> None:
     dataset = make_dataset(job)
     seed = job.settings["make"]["with"].get("seed")
     with job.create("dataset", [] if seed is None else [seed]) as file:
-        store.write_dataset(file, dataset)
+        write_dataset(file, dataset)

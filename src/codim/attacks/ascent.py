@@ -45,13 +45,13 @@ class Region(Protocol):
         """Move, and project back into the region."""
 
 
-class Perturbed(NamedTuple):
+class AscentResult(NamedTuple):
     points: Tensor  # (budgets, n, ...)
     stalled: Tensor  # (budgets, n): the last step found no gradient
 
 
 # (x, y, rising budgets, ascent, noise in [−1, 1]). A random start goes with a single budget.
-Engine = Callable[[Tensor, Tensor, Sequence[Scalar], Ascent, Tensor | None], Perturbed]
+Engine = Callable[[Tensor, Tensor, Sequence[Scalar], Ascent, Tensor | None], AscentResult]
 
 
 def ascend(
@@ -63,12 +63,12 @@ def ascend(
     noise: Tensor | None,
     *,
     region: type[Ball] = Ball,
-) -> Perturbed:
+) -> AscentResult:
     """The autograd engine. A subclass of `Ball` as `region` narrows where the points may go."""
     balls = [region(x, eps, ascent.threat) for eps in budgets]
     heading = _Heading(logits, y, ascent, balls[0].free)
     points, directions = zip(*walk(balls[0].start(noise), heading, balls, ascent), strict=True)
-    return Perturbed(torch.stack(points), torch.stack([lengths(last).flatten() == 0 for last in directions]))
+    return AscentResult(torch.stack(points), torch.stack([lengths(last).flatten() == 0 for last in directions]))
 
 
 def walk(

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, Perturbed, ascend
+from codim.attacks.ascent import Ascent, AscentResult, ascend
 from codim.attacks.balls import cube_noise
 from codim.attacks.paths import default_step, falls_short
 from codim.attacks.reference import Backend, ascend_cleverhans
@@ -107,7 +107,7 @@ def perturb(
     fixed: Any = None,
     seed: int | None = None,
     backend: Backend = "codim",
-) -> Perturbed:
+) -> AscentResult:
     """Attack at each of the rising `budgets`, from a random start if there is a `seed`.
 
     Without a random start and with a fixed `step_size`, the budgets share their first steps.
@@ -177,9 +177,9 @@ def _perturb_points(
     step_size: float | None,
     seed: int | np.random.Generator | None,
     backend: Backend,
-) -> Perturbed:
+) -> AscentResult:
     if not len(x):
-        return Perturbed(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
+        return AscentResult(x.new_empty(len(budgets), *x.shape), y.new_empty(len(budgets), 0).bool())
     noise = None if seed is None else cube_noise(np.random.default_rng(seed), x)
     together = seed is None and step_size is not None
     found = []
@@ -191,7 +191,7 @@ def _perturb_points(
 
 def _run(
     network: Network, x: Tensor, y: Tensor, budgets: list[float], ascent: Ascent, noise: Tensor | None, backend: Backend
-) -> Perturbed:
+) -> AscentResult:
     if backend not in ("codim", "cleverhans"):
         raise ValueError(f'backend must be "codim" or "cleverhans", not {backend!r}')
     if backend == "codim" and (engine := fast_engine(network, x, ascent, len(budgets), y)):
@@ -210,10 +210,10 @@ def _run(
         )
 
 
-def _concatenate(parts: list[Perturbed], axis: int) -> Perturbed:
+def _concatenate(parts: list[AscentResult], axis: int) -> AscentResult:
     if len(parts) == 1:
         return parts[0]
-    return Perturbed(*(torch.cat(field, axis) for field in zip(*parts, strict=True)))
+    return AscentResult(*(torch.cat(field, axis) for field in zip(*parts, strict=True)))
 
 
 def _check_settings(budgets: list[float], steps: int, step_size: float | None) -> None:

@@ -11,7 +11,7 @@ from codim.attacks.ascent import BAD_GRADIENT, Ascent, ascend
 from codim.attacks.balls import Ball, lengths
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Network, as_network
-from codim.models.folding import folded
+from codim.models.folding import fuse_batch_norm
 from codim.models.logits import Logits, batch_size, check_labels, lead_of
 
 _HALVINGS = 5
@@ -74,7 +74,7 @@ def manifold_attack(
             raise ValueError("x must be (n, d), with no row at the origin")
         if not len(x):
             return Errors(x, y.bool())
-        network = folded(network)
+        network = fuse_batch_norm(network)
         check_labels(y, network.scores(x[:1]).shape[1])
         walker, size = _Walker(network, step_size, Threat.around(given, 2, bounds, fixed)), batch_size(x)
         parts = [walker.search(*batch, steps) for batch in zip(x.split(size), y.split(size), strict=True)]
@@ -87,7 +87,7 @@ def manifold_attack(
 def worst_points(network: Network, x: Tensor, y: Tensor, *, steps: int, step_size: float) -> Tensor:
     """Where the attack ends if it goes on past the first error, up to a local peak of the loss."""
     with network.evaluating():
-        return _Walker(folded(network), step_size, Threat(2)).walk(*network.checked(x, y), steps)[0]
+        return _Walker(fuse_batch_norm(network), step_size, Threat(2)).walk(*network.checked(x, y), steps)[0]
 
 
 class _Walker:

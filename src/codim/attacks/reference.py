@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent, Perturbed
+from codim.attacks.ascent import Ascent, AscentResult
 from codim.attacks.balls import Ball
 from codim.models.logits import Logits
 from codim.runtime import Scalar
@@ -17,7 +17,7 @@ Backend = Literal["codim", "cleverhans"]
 
 def ascend_cleverhans(
     logits: Logits, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
-) -> Perturbed:
+) -> AscentResult:
     """cleverhans's PGD, rebuilt from its steps and detached after each: its own L2 loop leaks memory.
 
     It takes cleverhans's step, whose gradient can underflow, and adds to the parameters' `.grad`.
@@ -51,4 +51,4 @@ def ascend_cleverhans(
             point = confined(moved - x, eps)
         points.append(point)
         stalled.append(stuck)
-    return Perturbed(torch.stack(points), torch.stack(stalled))
+    return AscentResult(torch.stack(points), torch.stack(stalled))

@@ -10,7 +10,7 @@ import numpy as np
 from codim.datasets.dataset import Dataset
 from codim.geometry.manifolds import Manifold, Planes
 from codim.jobs.contract import Contract
-from codim.jobs.datasets import checked_dataset
+from codim.jobs.datasets import check_dataset
 
 
 def sample(manifold: Callable[[], Manifold], samples: int, noise: float, seed: int = 0) -> Dataset:
@@ -30,7 +30,7 @@ def own_manifold(function: partial[Any], name: str, features: int, classes: int,
         contract.require(isinstance(made, tuple) and len(made) == 2, "return a Dataset, or a pair (x, y)", made)
         contract.require("seed" in function.keywords, "take a seed if it returns (x, y), to draw the test points too")
         made = Dataset(*made, *contract(seed=1))
-    data = checked_dataset(contract, made)
+    data = check_dataset(contract, made)
     shape, labels = data.x_train.shape, np.unique(data.y_train).tolist()
     contract.require(
         len(shape) == 2 and shape[1] <= features, f"give up to dimension + codim = {features} coordinates", shape

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from codim.datasets.folders import external_stores, idx_files, linked_files, resolve_link
 from codim.datasets.idx import parse_idx
-from codim.datasets.rows import Rows, check_size, folded, listed, normalize_text
+from codim.datasets.rows import Rows, check_size, join_names, normalize_name, normalize_text
 from codim.errors import UserError
 from codim.store import open_hdf5
 
@@ -43,7 +43,7 @@ def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
                 parts.append(array_rows(str(path), values, labels, x, y))
             elif x or y or part == "train":
                 raise UserError(
-                    f"{path} holds {listed(list(loaders)) or 'no arrays'}, but a study needs x and "
+                    f"{path} holds {join_names(list(loaders)) or 'no arrays'}, but a study needs x and "
                     f"{label or 'y'}, or x_train, y_train, x_test and y_test. --label names the labels' "
                     "array, and IDX files need `images` or `labels` and `idx` in their names."
                 )
@@ -51,10 +51,10 @@ def read_arrays(path: Path, label: str | None = None) -> list[Rows]:
 
 
 def _find_array(path: Path, loaders: Loaders, spellings: tuple[str, ...], words: Any) -> str | None:
-    wanted = {spelling.format(folded(word)) for spelling in spellings for word in words}
-    found = [name for name in loaders if folded(name) in wanted]
+    wanted = {spelling.format(normalize_name(word)) for spelling in spellings for word in words}
+    found = [name for name in loaders if normalize_name(name) in wanted]
     if found[1:]:
-        raise UserError(f"{path} holds {listed(found)}, and it is unclear which to use: keep one of them.")
+        raise UserError(f"{path} holds {join_names(found)}, and it is unclear which to use: keep one of them.")
     return found[0] if found else None
 
 
@@ -68,7 +68,7 @@ def _open_arrays(path: Path) -> Iterator[Loaders]:
             with open_hdf5(path) as file:
                 arrays = dict(_arrays_in(file))
                 for name, array in arrays.items():
-                    if array is None and folded(name) in _SPELLINGS:  # or a lost test set would go unnoticed
+                    if array is None and normalize_name(name) in _SPELLINGS:  # or a lost test set would go unnoticed
                         raise _lost_link_error(path, name)
                 yield {name: partial(_read_hdf5, path, name, array) for name, array in arrays.items()}
         else:

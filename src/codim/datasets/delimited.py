@@ -13,7 +13,7 @@ import pandas as pd
 
 from codim.datasets.cells import OTHER_MARK, is_number, is_word, needed_mark
 from codim.datasets.identifiers import is_id
-from codim.datasets.rows import check_size, listed, places_of
+from codim.datasets.rows import check_size, join_names, places_of
 from codim.datasets.table import HEAD_LINES, Grid, Table, find_header, naming_row, position
 from codim.datasets.text import text_opener
 from codim.errors import UserError
@@ -95,7 +95,7 @@ class _FullRows(io.TextIOBase):
         return text
 
     def notes(self) -> list[str]:
-        return [f"Lines of remarks skipped: {listed(self.remarks)}."] if self.remarks else []
+        return [f"Lines of remarks skipped: {join_names(self.remarks)}."] if self.remarks else []
 
     def faults(self) -> list[str]:
         swallows = "opens a quote that swallows the lines below. Close it."
@@ -103,7 +103,7 @@ class _FullRows(io.TextIOBase):
         if self.ragged:
             (first, *others), row = self.ragged, self.first_ragged
             found = f"{self.source}, line {first} has {len(row)} cells, but the table has {self.width} columns."
-            also = f" Other such lines: {listed(others)}." if others else ""
+            also = f" Other such lines: {join_names(others)}." if others else ""
             faults.append(f"{found} {_remedy(row, self.width, self.delimiter, bool(self.lines))}.{also}")
         return faults
 

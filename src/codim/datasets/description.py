@@ -1,13 +1,17 @@
-"""All that it takes to speak of a dataset in its user's terms."""
+"""Store a dataset, and all that it takes to speak of it in its user's terms."""
 
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from codim import store
 from codim.datasets.columns import Columns
+from codim.datasets.dataset import Dataset
+
+_DATASET_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 
 @dataclass(frozen=True)
@@ -54,3 +58,21 @@ class Description:
             names, scale, offset = map(found.pop, ("columns", "spread", "centre"))
             found["own"] = {"names": names, "scale": scale or 1.0, "offset": offset or 0.0}
         return cls(**found | {"own": Columns(**found["own"])})
+
+
+def write_dataset(file: h5py.File, dataset: Dataset) -> None:
+    store.write_arrays(file, {name: getattr(dataset, name) for name in _DATASET_ARRAYS})
+    if dataset.fixed is not None:
+        file["fixed"] = dataset.fixed
+    if dataset.bounds is not None and any(map(np.ndim, dataset.bounds)):  # too large for an attribute
+        file["bounds"] = np.stack(np.broadcast_arrays(*dataset.bounds))
+    elif dataset.bounds is not None:
+        file.attrs["bounds"] = dataset.bounds
+
+
+def read_dataset(path: Path) -> Dataset:
+    with store.open_file(path, "dataset") as file:
+        bounds = tuple(file.attrs["bounds"].tolist()) if "bounds" in file.attrs else None
+        bounds = tuple(file["bounds"][...]) if "bounds" in file else bounds
+        x_train, y_train, x_test, y_test = (file[name][...] for name in _DATASET_ARRAYS)
+        return Dataset(x_train, y_train, x_test, y_test, bounds, file["fixed"][...] if "fixed" in file else None)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from codim.datasets.cells import is_number, is_word, text_of
 from codim.datasets.identifiers import is_id, may_count_rows
-from codim.datasets.rows import Rows, folded, listed, normalize_text, places_of, refuse
+from codim.datasets.rows import Rows, join_names, normalize_name, normalize_text, places_of, refuse
 from codim.datasets.table import BY_POSITION, Table, as_text, distinct_values, is_text, position
 from codim.datasets.values import Values, look_alikes
 from codim.errors import UserError
@@ -57,8 +57,8 @@ class ColumnTyper:
         self.target = self._label_column(label)
         self.id = next(iter(self._places_named("id", [choices.id] if choices.id else [])), None)
         self.kept = self._places_named("keep", choices.keep)
-        ignored = {folded(self.names[place]) for place in self._places_named("ignore", choices.ignore)}
-        self.ignored = {place for place, name in enumerate(self.names) if ignored and folded(name) in ignored}
+        ignored = {normalize_name(self.names[place]) for place in self._places_named("ignore", choices.ignore)}
+        self.ignored = {place for place, name in enumerate(self.names) if ignored and normalize_name(name) in ignored}
         self.left_out: dict[str, list[str]] = defaultdict(list)
         self.categories: dict[str, list[Any]] = {}
 
@@ -67,9 +67,9 @@ class ColumnTyper:
         table, others = self.table, [place for place in range(len(self.names)) if place not in (self.target, self.id)]
         self.left_out["asked"] = [self.names[place] for place in others if place in self.ignored]
         others = [place for place in others if place not in self.ignored]
-        keys = Counter(folded(self.names[place]) for place in (self.target, *others))
+        keys = Counter(normalize_name(self.names[place]) for place in (self.target, *others))
         if repeated := [key for key, count in keys.items() if count > 1]:
-            refuse([*self.faults, f"{table.source} has several columns called {listed(repeated)}: rename them."])
+            refuse([*self.faults, f"{table.source} has several columns called {join_names(repeated)}: rename them."])
         if self.like:
             others = self._match_columns(others, self.like)
         values = Values(table, self.names, others, self.choices.decimal)
@@ -78,7 +78,9 @@ class ColumnTyper:
         if len(found) == len(self.categories):
             refuse(self.faults or [f"{table.source} has no column of numbers, which is what an attack can change."])
         if not self.like:
-            self.notes += [_LEFT_OUT[why].format(listed(names, 20)) for why, names in self.left_out.items() if names]
+            self.notes += [
+                _LEFT_OUT[why].format(join_names(names, 20)) for why, names in self.left_out.items() if names
+            ]
         x, label = np.array(list(found.values())).T, self.names[self.target]
         rows = Rows(table.source, x, labels, table.places(), list(found), self.categories, label)
         if self.id is not None:
@@ -92,10 +94,10 @@ class ColumnTyper:
         (place,) = places_of([label], names)
         if place is None and (place := position(label, width)) is None:
             raise UserError(
-                f"{self.table.source} has no column {label!r}. Its columns are {listed(names, 20)}. "
+                f"{self.table.source} has no column {label!r}. Its columns are {join_names(names, 20)}. "
                 f"Name one with --label, or {BY_POSITION}."
             )
-        if folded(names[place]) != folded(label):
+        if normalize_name(names[place]) != normalize_name(label):
             self.notes.append(f"The labels are in {names[place]!r}.")
         return place
 
@@ -104,8 +106,8 @@ class ColumnTyper:
         unknown = [name for name, place in zip(wanted, places, strict=True) if place in (None, self.target)]
         if unknown and not self.like:
             self.faults.append(
-                f"--{option} names {listed(unknown)}, but {self.table.source} has no such column beside its labels. "
-                f"Its columns are {listed(self.names, 20)}."
+                f"--{option} names {join_names(unknown)}, but {self.table.source} has no such column beside its labels. "
+                f"Its columns are {join_names(self.names, 20)}."
             )
         return {place for place in places if place is not None and place != self.target}
 
@@ -125,7 +127,7 @@ class ColumnTyper:
         is_classless = [label == name or not re.search(r"\w|^[-+]$", label) for label in written]
         is_odd = (np.bincount(codes) == 1) | is_classless
         if len(rows := _rows_without_numbers(table, np.flatnonzero(is_odd[codes]))):
-            where = listed([f"{table.unit} {number}" for number in table.frame.index[rows]], quoted=False)
+            where = join_names([f"{table.unit} {number}" for number in table.frame.index[rows]], quoted=False)
             self.notes.append(f"Rows skipped, since they hold no number and no class: {where}.")
             others = np.delete(np.arange(len(labels)), rows)
             self.table, labels = replace(table, frame=table.frame.iloc[others]), labels[others]
@@ -142,12 +144,14 @@ class ColumnTyper:
         wanted = like.columns or []
         places = places_of(wanted, [self.names[place] for place in others])
         if lacking := [name for name, place in zip(wanted, places, strict=True) if place is None]:
-            refuse([*like.faults, f"{self.table.source} lacks the columns {listed(lacking)}, which {like.source} has."])
+            refuse(
+                [*like.faults, f"{self.table.source} lacks the columns {join_names(lacking)}, which {like.source} has."]
+            )
         matched = [others[place] for place in places if place is not None]
         if matched != sorted(matched):
             self.notes.append("Its columns are in another order, and were matched by name.")
         if extra := sorted(set(others) - set(matched)):
-            self.notes.append(f"Columns left out: {listed([self.names[place] for place in extra])}.")
+            self.notes.append(f"Columns left out: {join_names([self.names[place] for place in extra])}.")
         for name, place in zip(wanted, matched, strict=True):
             self.names[place] = name
         return matched
@@ -192,7 +196,7 @@ class ColumnTyper:
             return None
         if place not in self.kept and (alike := look_alikes([*trained, *known])):
             self.faults.append(
-                f"{self.table.source}, column {name!r}: {listed(alike)} look like spellings of one category. "
+                f"{self.table.source}, column {name!r}: {join_names(alike)} look like spellings of one category. "
                 f"Mend them, or pass --keep {quote(name)} if they are different."
             )
         self.categories[name] = known

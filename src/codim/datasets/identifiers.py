@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.datasets.rows import folded
+from codim.datasets.rows import normalize_name
 
 _INDEX = re.compile(r"unnamed: ?\d+(\.\d+)?|__index_level_\d+__|level_\d+")
 _ID = re.compile(
@@ -19,7 +19,7 @@ _FEWEST_ROWS = 8  # a shorter run of whole numbers could be chance
 
 def is_id(name: str, numbers: NDArray | None) -> bool:
     """Whether a column is named like an ID and holds no fractions. `numbers` is None for text."""
-    key = folded(name)
+    key = normalize_name(name)
     if _INDEX.fullmatch(key):
         return True
     named_so = bool(_ID.fullmatch(key) or _CAMEL_ID.fullmatch(name))
@@ -34,4 +34,4 @@ def may_count_rows(name: str, numbers: NDArray) -> bool:
         return False
     gaps = np.diff(np.sort(numbers))
     counts = (gaps == 1).all() or (np.diff(numbers) > 0).all()
-    return bool(gaps.all() and (counts or _PERHAPS_ID.fullmatch(folded(name))))
+    return bool(gaps.all() and (counts or _PERHAPS_ID.fullmatch(normalize_name(name))))

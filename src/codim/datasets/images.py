@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from codim.datasets.folders import image_files
-from codim.datasets.rows import Rows, check_size, listed, normalize_text, refuse
+from codim.datasets.rows import Rows, check_size, join_names, normalize_text, refuse
 from codim.errors import UserError
 
 _GREY, _DEEP, _UNSCALED = {"1", "L", "LA"}, {"I;16", "I;16L", "I;16B"}, {"I", "F"}
@@ -43,29 +43,31 @@ def read_images(folder: Path, resize: tuple[int, int] | None = None) -> list[Row
             broken.append(names[file])
     faults = []
     if broken:
-        faults.append(f"{folder}: {listed(broken)} cannot be read as images. Replace or delete them.")
+        faults.append(f"{folder}: {join_names(broken)} cannot be read as images. Replace or delete them.")
     if cut:
         faults.append(
-            f"{folder}: {listed(cut)} have 16 bits in each of several channels, of which only 8 can be read. "
+            f"{folder}: {join_names(cut)} have 16 bits in each of several channels, of which only 8 can be read. "
             "Save them with 8 bits, or give their pixels as arrays in an .npz file."
         )
     if len(sizes) > 1 and not resize:
         by_count = sorted(sizes.items(), key=lambda item: -len(item[1]))
         found = [f"{len(own):,} of {height} × {width} such as {own[0]}" for (height, width), own in by_count]
         faults.append(
-            f"{folder} has images of different sizes: {listed(found, 3, quoted=False)}. "
+            f"{folder} has images of different sizes: {join_names(found, 3, quoted=False)}. "
             "Give them one with --resize HEIGHT WIDTH."
         )
     is_deep = set(modes.values()) <= _DEEP
     if not is_deep and (odd := [names[file] for file, mode in modes.items() if mode in _DEEP | _UNSCALED]):
-        faults.append(f"{folder}: {listed(odd)} have more than 8 bits. Save all images with 8, or all with 16 in grey.")
+        faults.append(
+            f"{folder}: {join_names(odd)} have more than 8 bits. Save all images with 8, or all with 16 in grey."
+        )
     refuse(faults)
     x = np.empty((len(files), channels, *pixels[0].shape[1:]), pixels[0].dtype)
     for row, each in enumerate(pixels):
         x[row] = each
     resized = sum(len(own) for size, own in sizes.items() if size != x.shape[2:])
     notes = {
-        f"Files skipped: {listed([names[file] for file in skipped], 4)}.": skipped,
+        f"Files skipped: {join_names([names[file] for file in skipped], 4)}.": skipped,
         f"Images resized to {x.shape[2]} × {x.shape[3]}: {resized:,}.": resized,
         "Grey images were given three channels, like the others.": channels == 3 and _GREY & set(modes.values()),
         f"Images whose transparency was dropped: {seen['transparent']:,}.": seen["transparent"],

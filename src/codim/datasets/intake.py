@@ -17,7 +17,7 @@ from codim.datasets.features import Choices
 from codim.datasets.labels import encode_labels
 from codim.datasets.missing import fill_gaps, rows_to_drop
 from codim.datasets.parts import read_parts
-from codim.datasets.rows import Rows, listed, normalize_text, refuse
+from codim.datasets.rows import Rows, join_names, normalize_text, refuse
 from codim.datasets.units import (
     Bounds,
     as_float32,
@@ -117,7 +117,7 @@ def read_data(
     )
     notes = rows.notes + fills
     if rows.categories:
-        notes.append(f"Columns of categories, which no attack changes: {listed(list(rows.categories), 20)}.")
+        notes.append(f"Columns of categories, which no attack changes: {join_names(list(rows.categories), 20)}.")
     if rows.full_scale and classes is None and names != sorted(names):
         notes.append("The classes are in the order of their numbers. torchvision sorts them as text: see --classes.")
     about = rows.label, rows.id, file_scale, rows.full_scale == 255
@@ -153,7 +153,9 @@ def _check_rows(
         rows = replace(rows, x=rows.x[kept], labels=rows.labels[kept], places=rows.places[kept], ids=ids)
         before, (codes, written) = written[~blank], _factorize(rows.labels)
         if len(written) and (lost := sorted(set(before) - set(written))):
-            faults.append(f"--missing drop leaves no row of {listed(lost)}. Fill the values in, or --ignore columns.")
+            faults.append(
+                f"--missing drop leaves no row of {join_names(lost)}. Fill the values in, or --ignore columns."
+            )
     names, y, wrong = encode_labels(codes, written.tolist(), classes, where(rows.places, count), count)
     refuse([*rows.faults, *faults, *wrong])
     return replace(rows, notes=rows.notes + notes), names, y, count

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.datasets.cells import MISSING
-from codim.datasets.rows import folded, listed, normalize_text
+from codim.datasets.rows import join_names, normalize_name, normalize_text
 
 MOST_CLASSES = 1000
 _NUMERIC_LABEL = re.compile(r"[-+]?\d{1,18}(\.\d*|,(?!\d{3}$)\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
@@ -36,15 +36,21 @@ def encode_labels(
     spellings: dict[object, str] = {}
     for number in np.lexsort((-counts, trained == 0)).tolist():  # the first spelling is the one to keep
         name = found[number]
-        other = spellings.setdefault(values.get(name, folded(name).rstrip(".")), name)
-        how = "zeros" if values else "letter case or spacing" if folded(other) == folded(name) else "a full stop"
+        other = spellings.setdefault(values.get(name, normalize_name(name).rstrip(".")), name)
+        how = (
+            "zeros"
+            if values
+            else "letter case or spacing"
+            if normalize_name(other) == normalize_name(name)
+            else "a full stop"
+        )
         if other != name and not trained[number] and trained[found.index(other)]:
             wrong[f"differs from the training rows' {other!r} only in {how}. Spell it as they do."].append(number)
         elif name not in names:
             wrong["is not one of --classes."].append(number)
         elif not trained[number]:
             wrong["is in the test rows, but in no training row."].append(number)
-        elif classes is None and folded(name) in MISSING and not (name == "-" and "+" in found):
+        elif classes is None and normalize_name(name) in MISSING and not (name == "-" and "+" in found):
             wrong[f"looks like a missing value. {_IF_MEANT}"].append(number)
         elif classes is None and other != name:
             wrong[f"differs from {other!r} only in {how}. {_IF_MEANT}"].append(number)
@@ -52,12 +58,12 @@ def encode_labels(
             wrong[f"is on no other row, like a typo, a total or a measurement. {_IF_MEANT}"].append(number)
     faults = []
     for fault, (first, *others) in wrong.items():
-        also = f" The same holds for {listed([found[number] for number in others])}." if others else ""
+        also = f" The same holds for {join_names([found[number] for number in others])}." if others else ""
         faults.append(f"{where(int((y == first).argmax()))}: the label {found[first]!r} {fault}{also}")
     if len(found) == 1:
         faults.append(f"there is a single class, {found[0]!r}. A study needs at least two.")
     if len(set(names)) < len(names):
-        faults.append(f"--classes lists a class twice: {listed(names)}.")
+        faults.append(f"--classes lists a class twice: {join_names(names)}.")
     if not faults:
         y = np.array(list(map(names.index, found)), np.int64)[y]
     return names, y, faults

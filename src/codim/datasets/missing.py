@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.datasets.rows import Rows, listed
+from codim.datasets.rows import Rows, join_names
 from codim.errors import UserError
 
 _FILLED = "Missing values were filled in from the training rows, with the median or the commonest category: {}."
@@ -27,7 +27,7 @@ def rows_to_drop(
     counts = _gap_counts(rows, gaps)
     if unlabelled.any():
         counts.insert(0, f"{unlabelled.sum():,} in {rows.label or 'y'!r}")
-    found = f"{incomplete.sum():,} of {len(x):,} rows have missing values ({listed(counts, 20, quoted=False)})"
+    found = f"{incomplete.sum():,} of {len(x):,} rows have missing values ({join_names(counts, 20, quoted=False)})"
     if missing == "error":
         faults.append(
             f"{found}, first at {where(int(incomplete.argmax()))}. Pass --missing drop to leave those rows out or "
@@ -58,7 +58,7 @@ def fill_gaps(rows: Rows, in_training: NDArray) -> tuple[NDArray, list[str]]:
             fills.append(f"{value:g}")
         x[gaps[:, column], column] = value
     counts = [f"{count} with {fill}" for count, fill in zip(_gap_counts(rows, gaps), fills, strict=True)]
-    return x.reshape(rows.x.shape), [_FILLED.format(listed(counts, 20, quoted=False))]
+    return x.reshape(rows.x.shape), [_FILLED.format(join_names(counts, 20, quoted=False))]
 
 
 def _gap_counts(rows: Rows, gaps: NDArray) -> list[str]:

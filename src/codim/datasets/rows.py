@@ -65,19 +65,19 @@ def normalize_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Spell a name so that it matches in any letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def places_of(wanted: Sequence[object], names: Sequence[str]) -> list[int | None]:
     """Find each of `wanted` among `names`. Where columns have only numbers, the number alone will do."""
-    known = {folded(name): place for place, name in enumerate(names)} if wanted else {}
-    spellings = ([f"{word}{folded(str(name))}" for word in ("", "column ", "feature ")] for name in wanted)
+    known = {normalize_name(name): place for place, name in enumerate(names)} if wanted else {}
+    spellings = ([f"{word}{normalize_name(str(name))}" for word in ("", "column ", "feature ")] for name in wanted)
     return [next((known[each] for each in spelled if each in known), None) for spelled in spellings]
 
 
-def listed(names: Sequence[Any], most: int = 8, quoted: bool = True) -> str:
+def join_names(names: Sequence[Any], most: int = 8, quoted: bool = True) -> str:
     """Join the first names for a message, and count the others."""
     shown = ", ".join(repr(name) if quoted else name for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -8,7 +8,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from codim.datasets.cells import text_of
-from codim.datasets.rows import check_size, listed
+from codim.datasets.rows import check_size, join_names
 from codim.datasets.table import HEAD_LINES, Table, find_header, naming_row
 from codim.errors import UserError
 
@@ -42,7 +42,7 @@ def read_workbook(path: Path, label: str) -> Table:
     frame = pd.DataFrame(dict(enumerate(map(_sheet_column, zip(*rows, strict=True)))), range(first, first + len(rows)))
     names, notes = header.names + [""] * (frame.shape[1] - len(header.names)), header.notes
     if sheets:
-        notes.append(f"The sheet {name!r} was read, and not {listed(list(sheets))}.")
+        notes.append(f"The sheet {name!r} was read, and not {join_names(list(sheets))}.")
     return Table(str(path), names, frame, "row", notes=notes)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from codim.datasets.cells import is_number, is_word, text_of
-from codim.datasets.rows import folded, listed
+from codim.datasets.rows import join_names, normalize_name
 from codim.errors import UserError
 
 HEAD_LINES = 50
@@ -84,7 +84,7 @@ class Header(NamedTuple):
 
 def position(label: str, width: int) -> int | None:
     """The index of the column that `label` counts to: from 1, or backward from −1."""
-    match = re.fullmatch(r"(?:column )?(-?[1-9]\d*)", folded(label))
+    match = re.fullmatch(r"(?:column )?(-?[1-9]\d*)", normalize_name(label))
     if not match or abs(number := int(match[1])) > width:
         return None
     return number - 1 if number > 0 else width + number
@@ -92,7 +92,7 @@ def position(label: str, width: int) -> int | None:
 
 def naming_row(head: Grid, label: str) -> int | None:
     """The fullest row that names the label's column. A number is a name only as pandas numbers its columns."""
-    wanted, fullest, found = folded(label), 1, None
+    wanted, fullest, found = normalize_name(label), 1, None
     if is_number(label):
         first = next((index for index, row in enumerate(head) if any(row)), None)
         return first if first is not None and _only_counts(head[first]) and wanted in head[first] else None
@@ -109,7 +109,9 @@ def find_header(source: str, head: Grid, label: str) -> Header:
         shown = [] if start is None else _strip_padding(head[start])
         if position(label, width) is None and label not in shown:
             shown = shown if len(shown) < 9 else [*shown[:4], "…", *shown[-3:]]
-            found = f"Its header holds {listed(shown)}. Name one with --label, or" if shown else "It has no header, so"
+            found = (
+                f"Its header holds {join_names(shown)}. Name one with --label, or" if shown else "It has no header, so"
+            )
             raise UserError(f"{source} has no column {label!r} among its {width}. {found} {BY_POSITION}.")
         if start is None:
             notes = ["The table has no header, so its columns are counted from 1."]
@@ -148,7 +150,9 @@ def _header_by_contents(source: str, head: Grid) -> tuple[int | None, int, int]:
 
 
 def _holds_name(row: list[str], wanted: str) -> bool:
-    return wanted in folded(" ".join(row)) and wanted in map(folded, row)  # the first test is much the quicker
+    return wanted in normalize_name(" ".join(row)) and wanted in map(
+        normalize_name, row
+    )  # the first test is much the quicker
 
 
 def _only_counts(row: list[str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.datasets.columns import Columns
-from codim.datasets.rows import check_size, listed, places_of, refuse
+from codim.datasets.rows import check_size, join_names, places_of, refuse
 from codim.errors import UserError
 
 Bounds = Sequence[float] | Mapping[Any, Sequence[float | None]] | None
@@ -59,7 +59,7 @@ def as_float32(own: Columns, x: NDArray, divisor: NDArray, order: NDArray) -> ND
     doubtful = (largest > _LARGEST_VALUE) | ((largest * 2**-24 > allowed) & (allowed > 0))
     if blurred := [own.feature_name(column) for column in np.flatnonzero(doubtful).tolist() if is_blurred(column)]:
         raise UserError(
-            f"column {listed(blurred)} does not fit the 32-bit floats that a study computes in. "
+            f"column {join_names(blurred)} does not fit the 32-bit floats that a study computes in. "
             "Subtract its offset, rescale it, or pass --standardize."
         )
     result, size, place = np.empty(x.shape, np.float32), 1 + _BLOCK_VALUES // x.shape[1], np.empty_like(order)
@@ -77,7 +77,7 @@ def features_named(option: str, wanted: Sequence[Any], own: Columns, width: int)
     known = own.features() or {own.feature_name(index): slice(index, index + 1) for index in range(width)}
     places, slices = places_of(wanted, list(known)), list(known.values())
     if unknown := [name for name, place in zip(wanted, places, strict=True) if place is None]:
-        raise UserError(f"{option} names {listed(unknown)}, but the features are {listed(list(known), 20)}.")
+        raise UserError(f"{option} names {join_names(unknown)}, but the features are {join_names(list(known), 20)}.")
     return [slices[place] for place in places if place is not None]
 
 

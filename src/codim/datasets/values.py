@@ -24,7 +24,7 @@ from codim.datasets.cells import (
     strip_currency,
     text_of,
 )
-from codim.datasets.rows import folded, normalize_text
+from codim.datasets.rows import normalize_name, normalize_text
 from codim.datasets.table import Table, distinct_values, is_text
 
 _FEW = 10  # different values
@@ -211,7 +211,7 @@ class Values:
 def look_alikes(values: Sequence[Any]) -> list[str]:
     """The words that differ from another only in letter case, spacing, letter width or a full stop."""
     words = sorted({normalize_text(each) for each in values if isinstance(each, str)})
-    keys = [folded(unicodedata.normalize("NFKC", word)).rstrip(".") for word in words]
+    keys = [normalize_name(unicodedata.normalize("NFKC", word)).rstrip(".") for word in words]
     counts = Counter(keys)
     return [word for word, key in zip(words, keys, strict=True) if counts[key] > 1]
 

@@ -35,7 +35,7 @@ def normalise(
 
 
 @_compiled
-def back_through(
+def back_through_batch_norm(
     back: NDArray, active: NDArray, normalised: NDArray, gains: NDArray, in_scale: NDArray, in_shift: NDArray
 ) -> None:
     """Take `back` in place through the ReLU and the batch norm, and set the gradients in its scale and shift."""

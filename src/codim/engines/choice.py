@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent, Engine, Perturbed
+from codim.attacks.ascent import Ascent, AscentResult, Engine
 from codim.engines.stack import stack_of
 from codim.models.classifier import Network
 from codim.models.logits import check_labels
@@ -35,7 +35,7 @@ def fast_engine(
             return partial(ascend_row_space, weights)
     from codim.engines.stack_ascent import ascend_stack
 
-    def following(*arguments: Any) -> Perturbed:
+    def following(*arguments: Any) -> AscentResult:
         return ascend_stack(stack_of(structure, x) or stack, *arguments, checked=False)  # a stack copies some weights
 
     return following if y is None else partial(ascend_stack, stack)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent, Perturbed
+from codim.attacks.ascent import Ascent, AscentResult
 from codim.engines.row_space_coordinates import active_contrasts, land, live_part, move_products, project_start
 from codim.engines.row_space_kernel import climb
 from codim.engines.row_space_products import first_layer, product
@@ -36,13 +36,13 @@ def _costs(hidden: int, inputs: int, rivals: int, steps: int, points: int) -> tu
 
 def ascend_row_space(
     weights: ShallowWeights, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
-) -> Perturbed:
+) -> AscentResult:
     """Give what `ascend` gives, up to rounding."""
     shape, radii = tuple(x.shape), np.array(budgets, float)
     clean = np.ascontiguousarray(x.numpy()).reshape(shape[0], -1)
     cube = None if noise is None else np.ascontiguousarray(noise.numpy()).reshape(clean.shape)
     points, stalled = attack_arrays(weights, clean, first_layer(clean, weights.w1), y.numpy(), radii, ascent, cube)
-    return Perturbed(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
+    return AscentResult(torch.from_numpy(points.reshape(len(radii), *shape)), torch.from_numpy(stalled))
 
 
 def attack_arrays(

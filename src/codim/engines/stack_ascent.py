@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from codim.attacks.ascent import BAD_GRADIENT, Ascent, Perturbed, walk
+from codim.attacks.ascent import BAD_GRADIENT, Ascent, AscentResult, walk
 from codim.attacks.balls import Ball
 from codim.engines.stack import Stack
 from codim.engines.step_kernel import advance, steepen, weigh_rivals
@@ -43,7 +43,7 @@ def ascend_stack(
     noise: Tensor | None,
     *,
     checked: bool = True,
-) -> Perturbed:
+) -> AscentResult:
     """Give what `ascend` gives, up to rounding. The labels must be among the stack's classes."""
     (count, *shape), clean, labels = x.shape, _rows(x.numpy()), y.numpy()
     start = clean if noise is None else _rows(Ball(x, budgets[0], ascent.threat).start(noise).numpy())
@@ -67,7 +67,7 @@ def ascend_stack(
                 points[number, rows], stalled[number, rows] = ended, last.stalled
 
     stack.in_blocks(work, count, 2 * ascent.steps * len(budgets))
-    return Perturbed(torch.from_numpy(points.reshape(len(budgets), count, *shape)), torch.from_numpy(stalled))
+    return AscentResult(torch.from_numpy(points.reshape(len(budgets), count, *shape)), torch.from_numpy(stalled))
 
 
 def _rows(points: NDArray) -> NDArray:

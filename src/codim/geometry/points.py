@@ -40,7 +40,7 @@ def places_of(names: Collection[Any], columns: Collection[Any]) -> list[int]:
     return [places[name] for name in names]
 
 
-def aligned(table: Any, like: Any) -> Any:
+def align_columns(table: Any, like: Any) -> Any:
     """Give `table` the columns of `like`, if both are DataFrames."""
     return table.iloc[:, places_of(like.columns, table.columns)] if is_table(table) and is_table(like) else table
 
@@ -78,7 +78,7 @@ def varying_columns(*parts: NDArray) -> NDArray:
     return varies
 
 
-def kept_columns(points: NDArray, kept: NDArray) -> NDArray:
+def select_columns(points: NDArray, kept: NDArray) -> NDArray:
     """The columns of `points` (n, d) that `kept` (d,) marks, in C order. It may share their memory."""
     return np.ascontiguousarray(points) if kept.all() else points.compress(kept, axis=1)
 

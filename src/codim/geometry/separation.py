@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.geometry.norms import NormLike, as_norm
-from codim.geometry.points import as_labels, as_points, kept_columns, varying_columns
+from codim.geometry.points import as_labels, as_points, select_columns, varying_columns
 from codim.neighbors.search import NeighborSearch, suits_tree
 
 _QUERY_ROWS = 16_384  # bounds the copies that a search makes
@@ -123,7 +123,7 @@ def without_constants(*parts: NDArray) -> list[NDArray]:
     varies = varying_columns(*parts)
     if not varies.any():
         varies[:1] = True
-    return [kept_columns(part, varies) for part in parts]
+    return [select_columns(part, varies) for part in parts]
 
 
 def searcher(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:

@@ -15,13 +15,13 @@ def make_dataset(job: Job) -> Dataset:
     make = Contract.of(job, "make", "dataset function")
     made = make(**job.inputs, **job.hints.get("source", {}))
     if make.users:
-        made, planned = checked_dataset(make, made), job.hints["test_shape"][1]
+        made, planned = check_dataset(make, made), job.hints["test_shape"][1]
         features = math.prod(made.x_test.shape[1:])
         make.require(features == planned, f"give points of the {planned} features declared", made.x_test.shape)
     return made
 
 
-def checked_dataset(make: Contract, made: Any) -> Dataset:
+def check_dataset(make: Contract, made: Any) -> Dataset:
     """Check a user's dataset, and return it with float32 points and int64 labels."""
     make.require(isinstance(made, Dataset), "return a codim.datasets.dataset.Dataset", made)
     arrays: dict[str, Any] = {}

@@ -16,7 +16,7 @@ import h5py
 from codim import store
 from codim.errors import UserError
 from codim.files import Ledger, sha256_of
-from codim.imports import meaning_of
+from codim.imports import ast_digest
 from codim.watch import Watch, is_users
 
 _CHANGED = "{} changed after this run was planned, so nothing was saved. Run the command again."
@@ -92,7 +92,7 @@ class Job:
         """Check a module before it runs, so that not even a checkpoint comes from other code."""
         untouched = self.checksums.get(str(path)) == hashlib.sha256(source).hexdigest()
         if (path := path.resolve()) in self.code:
-            if self.code[path] and not untouched and self.code[path] != meaning_of(ast.parse(source)):
+            if self.code[path] and not untouched and self.code[path] != ast_digest(ast.parse(source)):
                 self.refusals.append(_CHANGED.format(path))
         elif path not in self.files and (self.runs_users_code or not is_users(str(path))):
             self.refusals.append(

@@ -11,6 +11,7 @@ from torch import nn
 
 from codim import store
 from codim.datasets.dataset import Dataset
+from codim.datasets.description import read_dataset
 from codim.geometry.points import as_array
 from codim.jobs.contract import Contract, as_numbers
 from codim.jobs.job import Job, Unsaved
@@ -18,7 +19,7 @@ from codim.models.classifier import Network
 from codim.progress import Progress
 from codim.runtime import seeded_torch, select_device
 from codim.training.checkpoint import remove_checkpoint
-from codim.training.retraining import verdict
+from codim.training.retraining import training_status
 
 _STATUSES = "ok", "collapsed", "diverged"
 
@@ -27,7 +28,7 @@ def train_batch(job: Job) -> None:
     """Write a group for each state that each retraining keeps. Their checkpoints stay until all are done."""
     device, seeds = select_device(job.hints["device"]), job.settings["seeds"]
     torch.set_flush_denormal(True)  # before any worker thread starts, so that each inherits it
-    dataset = store.read_dataset(job.inputs["dataset"])
+    dataset = read_dataset(job.inputs["dataset"])
     checkpoints = {seed: job.output.with_suffix(f".seed{seed}.checkpoint") for seed in seeds}
     build, fit = Contract.of(job, "architecture", "architecture"), Contract.of(job, "fit", "training method")
     progress = Progress("retrainings", len(seeds))
@@ -83,7 +84,7 @@ def _states(fit: Contract, model: nn.Module, dataset: Dataset, seed: int, checkp
             fit.require(isinstance(facts, Mapping), duty, given if isinstance(given, list) else facts)
             facts, count = {name: _fact(fit, name, value) for name, value in facts.items()}, count + 1
             if "status" not in facts or not all(value.isfinite().all() for value in model.parameters()):
-                judged = verdict(model, dataset)
+                judged = training_status(model, dataset)
                 facts = judged | facts | {"status": judged["status"]}
             fit.require(str(facts["status"]) in _STATUSES, f"give one of {_STATUSES} as status", str(facts["status"]))
             yield facts

@@ -12,6 +12,7 @@ from torch import nn
 
 from codim import store
 from codim.datasets.dataset import Dataset
+from codim.datasets.description import read_dataset
 from codim.jobs.job import Job
 from codim.models.choice import as_classifier
 from codim.models.classifier import Classifier
@@ -76,7 +77,7 @@ class Trial:
 
 def trials(job: Job) -> Iterator[Trial]:
     """A trial for each network in the job's input that has one of its seeds, one at a time."""
-    dataset, sample = store.read_dataset(job.inputs["dataset"]), job.settings.get("sample")
+    dataset, sample = read_dataset(job.inputs["dataset"]), job.settings.get("sample")
     others = {name: job.function("classifiers", name)(dataset) for name in job.settings["classifiers"]}
     if "networks" not in job.inputs:
         yield Trial(dataset, sample=sample, others=others)

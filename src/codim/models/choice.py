@@ -9,12 +9,12 @@ from torch import nn
 
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
-from codim.geometry.points import aligned, as_array, is_table
+from codim.geometry.points import align_columns, as_array, is_table
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Classifier, as_network
 from codim.models.estimators import Estimator
 from codim.models.structure import is_nearest_neighbor
-from codim.models.tables import Table
+from codim.models.tables import FrameCodec
 
 
 def as_classifier(model: Any, x: Any = None) -> Classifier:
@@ -28,7 +28,7 @@ def as_classifier(model: Any, x: Any = None) -> Classifier:
         return as_network(model, x)
     if is_nearest_neighbor(model):
         return Classifier(model.for_columns(list(x.columns)) if is_table(x) else model)
-    return Estimator(model, Table.of(x) if is_table(x) else None)
+    return Estimator(model, FrameCodec.of(x) if is_table(x) else None)
 
 
 def refuse_own_predict(model: nn.Module) -> None:
@@ -49,16 +49,16 @@ class Problem:
     classifier: Classifier
     threat: Threat
     given: Any  # the caller's own x
-    table: Table | None = None
+    table: FrameCodec | None = None
 
     @classmethod
     def of(cls, model: Any, x: Any, norm: NormLike, bounds: Bounds, fixed: Any) -> Problem:
         classifier = as_classifier(model.model if isinstance(model, Estimator) and is_table(x) else model, x)
-        if not (is_table(x) and isinstance(table := getattr(classifier, "columns", None), Table)):
+        if not (is_table(x) and isinstance(table := getattr(classifier, "columns", None), FrameCodec)):
             return cls(classifier, Threat.around(x, norm, bounds, fixed), x)
         coded = np.array([name in table.categories for name in x.columns])
         values = np.where(coded, np.nan, table.rows(x))  # a category has no bounds
-        numbers = Table(table.names, single=table.single).frame(values)
+        numbers = FrameCodec(table.names, single=table.single).frame(values)
         threat = Threat.around(numbers, norm, bounds, fixed)
         if coded.any():
             sides = threat.bounds and (
@@ -76,14 +76,14 @@ class Problem:
         """Convert any points like the caller's x, or None, to the array that the classifier takes."""
         if points is None:
             return None
-        points = aligned(points, self.given)
+        points = align_columns(points, self.given)
         return self.table.rows(points) if self.table and is_table(points) else as_array(points)
 
     def like_given(self, points: NDArray) -> Any:
         """Convert `points` to a DataFrame with the index and columns of the caller's x, if that is one."""
         if not is_table(self.given):
             return points
-        return (self.table or Table(list(self.given.columns))).frame(points).set_axis(self.given.index)
+        return (self.table or FrameCodec(list(self.given.columns))).frame(points).set_axis(self.given.index)
 
 
 def predict(model: Any, x: Any) -> NDArray:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from codim.datasets.rows import folded, listed
+from codim.datasets.rows import join_names, normalize_name
 from codim.errors import UserError
 
 _TRUTHS = {"false": 0.0, "true": 1.0}
@@ -39,7 +39,7 @@ def places_among(own: Sequence[Any], classes: Sequence[str], *, named: bool) -> 
     numbers, data_numbers = [_number(name) for name in own], [_number(name) for name in classes]
     by_order = numbers == list(range(len(own))) or (not found and (None in numbers) != (None in data_numbers))
     if by_order and len(own) == len(classes):
-        pairs = listed([f"{name} is {label}" for name, label in zip(own, classes, strict=True)], quoted=False)
+        pairs = join_names([f"{name} is {label}" for name, label in zip(own, classes, strict=True)], quoted=False)
         notes = [f"The model's classes were matched to the labels by their order: its {pairs}."]
         return list(range(len(own))), [] if numbers == data_numbers and None not in numbers else notes
     if by_order:
@@ -50,8 +50,8 @@ def places_among(own: Sequence[Any], classes: Sequence[str], *, named: bool) -> 
     missing = [name for name in classes if name not in found]
     near = get_close_matches(missing[0], [part for name in own for part in str(name).split(", ")], 1)
     raise UserError(
-        f"the model has no class {listed(missing)}. Its classes are "
-        f"{listed([str(name) for name in own])}. Give the data's labels, or its folders, those names."
+        f"the model has no class {join_names(missing)}. Its classes are "
+        f"{join_names([str(name) for name in own])}. Give the data's labels, or its folders, those names."
         + "".join(f" Is {missing[0]!r} its {name!r}?" for name in near)
     )
 
@@ -66,8 +66,8 @@ def labels_like(seen: Sequence[Any], classes: Sequence[str]) -> tuple[list[Any],
         unseen: Sequence[Any] = classes if is_text else numbers
         return [seen[found[name]] if name in found else unseen[at] for at, name in enumerate(classes)], []
     raise UserError(
-        f"the model predicts {listed(seen)}, and the data's labels are "
-        f"{listed(classes)}. Give the model a list `classes_`, or make it return the data's labels."
+        f"the model predicts {join_names(seen)}, and the data's labels are "
+        f"{join_names(classes)}. Give the model a list `classes_`, or make it return the data's labels."
     )
 
 
@@ -87,7 +87,7 @@ def _by_name(own: Sequence[Any], classes: Sequence[str]) -> dict[str, int]:
             if len(places) > 1:
                 raise UserError(
                     f"the label {name!r} fits several of the model's classes: "
-                    f"{listed([f'{place} ({own[place]})' for place in places], quoted=False)}. "
+                    f"{join_names([f'{place} ({own[place]})' for place in places], quoted=False)}. "
                     "Give it a name that only one has."
                 )
             if places and (twin := next((other for other in found if found[other] == places[0]), None)) is not None:
@@ -99,7 +99,7 @@ def _by_name(own: Sequence[Any], classes: Sequence[str]) -> dict[str, int]:
 def _plain(name: Any) -> str | float:
     if (number := _number(name)) is not None:
         return number
-    return folded(str(name).replace("_", " "))
+    return normalize_name(str(name).replace("_", " "))
 
 
 def _number(name: Any) -> float | None:

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from codim.errors import UserError
-from codim.models.extras import explained_failure
+from codim.models.extras import explain_failures
 from codim.models.formats import PICKLE_SUFFIXES
 
 _TRUSTED_LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
@@ -84,7 +84,7 @@ LOADERS |= dict.fromkeys(PICKLE_SUFFIXES, read_pickle)
 
 def read_estimator(path: Path) -> Any:
     """The classifier in a file whose name ends as one of the `LOADERS` does."""
-    with explained_failure(f"loading {path} raised", _OTHER_VERSION):
+    with explain_failures(f"loading {path} raised", _OTHER_VERSION):
         return checked_model(LOADERS["." + path.name.lower().rpartition(".")[2]](path), path)
 
 

@@ -22,7 +22,7 @@ from codim.models.outputs import ScoreKind, far_scores, logits_of, score_kind
 from codim.models.preprocessing import Unreadable
 from codim.models.readings import EstimatorParts, categories_in, decompose
 from codim.models.structure import Structure
-from codim.models.tables import Table
+from codim.models.tables import FrameCodec
 from codim.models.trees import as_floats
 
 _MOST_VALUES = 2**21  # in a batch
@@ -92,7 +92,7 @@ class Estimator(Classifier):
     def _kind(self) -> ScoreKind:
         """What the numbers are that `predict` returns, if they are no labels."""
         rows, movable = self._sample, torch.tensor(1.0)
-        if isinstance(self.columns, Table):
+        if isinstance(self.columns, FrameCodec):
             rows = self.columns.rows(rows) if is_table(rows) else rows
             movable = torch.tensor([name not in self.columns.categories for name in self.columns.names or ()])
 

@@ -13,7 +13,7 @@ _EXTRAS = {
 
 
 @contextmanager
-def explained_failure(what: str, advice: str = "") -> Iterator[None]:
+def explain_failures(what: str, advice: str = "") -> Iterator[None]:
     """Turn any error into a `UserError` that begins with `what`: damaged files and users' code raise anything."""
     try:
         yield

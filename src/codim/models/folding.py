@@ -8,7 +8,7 @@ from torch.nn.utils import fuse_linear_bn_eval
 from codim.models.classifier import Network
 
 
-def folded(network: Network) -> Network:
+def fuse_batch_norm(network: Network) -> Network:
     """A frozen copy in evaluation mode, with each batch norm merged into the linear layer before it."""
     with network.evaluating():
         frozen = copy.deepcopy(network.model)

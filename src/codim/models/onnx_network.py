@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.geometry.points import as_array
-from codim.models.extras import explained_failure, summary_of
+from codim.models.extras import explain_failures, summary_of
 from codim.models.onnx_model import OnnxModel
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def from_onnx(path: Path | str, x: Any = None) -> OnnxNetwork | OnnxModel:
     The conversion must give ONNX Runtime's outputs on the points `x` (n, ...), or without them on random points. If it
     does not, or the file's labels are not 0, 1, 2…, the result is an object with `predict` that runs in ONNX Runtime.
     """
-    with explained_failure(f"loading {path} raised"):
+    with explain_failures(f"loading {path} raised"):
         model = OnnxModel(path)
         classes = getattr(model, "classes_", np.empty(0)).tolist()
         try:

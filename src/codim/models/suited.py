@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.datasets.columns import Columns
-from codim.datasets.rows import listed
+from codim.datasets.rows import join_names
 from codim.errors import UserError
 from codim.models.choice import as_classifier, refuse_own_predict
 from codim.models.class_names import labels_like, names_in, places_among
@@ -30,7 +30,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 1000, 2**21
 
 
 @dataclass(frozen=True)
-class Suited:
+class AdaptedModel:
     """A `classifier` that takes the data's points. `targets[i]` is its label for the data's class i.
 
     `names` has the text for its labels, `notes` what the user should know, and `module` what can be trained.
@@ -51,13 +51,13 @@ def is_trainable(model: Any) -> bool:
     return isinstance(model, nn.Module) and not isinstance(model, OnnxNetwork)
 
 
-def suited(
+def adapt_to_data(
     model: Any,
     x: NDArray,
     classes: Sequence[str],
     columns: Columns | None = None,
     device: torch.device | str = "cpu",
-) -> Suited:
+) -> AdaptedModel:
     """Make `model` a classifier of points like `x` (n, ...), or raise an error that says why it does not suit them.
 
     A torch module is moved to `device` and wrapped, so that training the classifier's model trains it.
@@ -84,7 +84,7 @@ def suited(
         raise UserError(
             "the model takes each category as a feature of 0 or 1, and does not say in which order. In the function "
             "that you give to --model, set its `feature_names_in_` to these names, in its own order: "
-            f"{listed(features, most=40)}."
+            f"{join_names(features, most=40)}."
         )
     notes = [layout.note] if layout.note else []
     if isinstance(best.classifier, Estimator) and (coded := best.classifier.categories(x)).any():
@@ -120,7 +120,7 @@ def _candidate_layouts(shape: tuple[int, ...], columns: Columns, names: Any, cha
 
 def _working_layouts(
     model: Any, x: NDArray, classes: Sequence[str], columns: Columns, layouts: list[Layout], device: torch.device | str
-) -> Iterator[tuple[Layout, Suited]]:
+) -> Iterator[tuple[Layout, AdaptedModel]]:
     """Yield the first way in which the model takes the points, for each place of the channels."""
     probe, taken = x[np.arange(_PROBED_ROWS) % len(x)], set()
     faults: dict[str, Exception] = {}
@@ -222,7 +222,7 @@ class _Rearranged:
         return self.estimator.scores(self.layout(x)).numpy()
 
 
-def _with_classes(model: Any, classifier: Classifier, x: NDArray, classes: Sequence[str]) -> Suited:
+def _with_classes(model: Any, classifier: Classifier, x: NDArray, classes: Sequence[str]) -> AdaptedModel:
     own: Any = classifier.classes
     if isinstance(classifier, Network):
         labels = np.arange(classifier.scores(x[:2]).shape[1])
@@ -231,9 +231,11 @@ def _with_classes(model: Any, classifier: Classifier, x: NDArray, classes: Seque
         seen = sorted(set(classifier.steady_labels(x).tolist()))
         if own is None and not classifier.has_scores:
             targets, notes = labels_like(seen, classes)
-            return Suited(classifier, np.array(targets), dict(zip(targets, classes, strict=True)), notes)
+            return AdaptedModel(classifier, np.array(targets), dict(zip(targets, classes, strict=True)), notes)
         labels = np.arange(classifier.scores(x[:2]).shape[1]) if own is None else own
     texts = list(labels if own is None else own)
     places, notes = places_among(texts, classes, named=own is not None)
     names = dict(zip(labels.tolist(), map(str, texts), strict=True))
-    return Suited(classifier, labels[places], names | dict(zip(labels[places].tolist(), classes, strict=True)), notes)
+    return AdaptedModel(
+        classifier, labels[places], names | dict(zip(labels[places].tolist(), classes, strict=True)), notes
+    )

@@ -16,13 +16,13 @@ _PLAIN = frozenset(map(np.dtype, np.typecodes["AllInteger"] + np.typecodes["Floa
 
 
 @dataclass(frozen=True)
-class Table(Columns):
+class FrameCodec(Columns):
     """Turns each column into one feature. Where it holds no numbers, that is a value's place among its `categories`."""
 
     single: tuple[Any, ...] = ()  # the columns of float32, in which a model may compute differently
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Table:
+    def of(cls, frame: pd.DataFrame) -> FrameCodec:
         if frame.columns.has_duplicates:
             raise UserError(f"x has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}")
         coded = frame.iloc[:, [place for place, kind in enumerate(frame.dtypes) if kind.kind not in "iuf"]]

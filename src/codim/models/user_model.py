@@ -16,7 +16,7 @@ from codim.errors import UserError
 from codim.imports import file_of
 from codim.models.estimator_files import LOADERS, checked_model, read_estimator
 from codim.models.exports import read_export
-from codim.models.extras import explained_failure
+from codim.models.extras import explain_failures
 from codim.models.formats import MODEL_SUFFIXES, is_model_file
 from codim.models.onnx_network import from_onnx
 from codim.models.weights import load_weights
@@ -43,7 +43,7 @@ def load_model(model: Path | str, weights: Path | str | None = None, device: tor
     elif path.name.lower().endswith(tuple(LOADERS)):
         loaded = read_estimator(path)
     else:
-        with explained_failure(f"loading {path} raised"):
+        with explain_failures(f"loading {path} raised"):
             if path.name.lower().endswith(".pt2"):
                 return read_export(path, device)
             loaded = from_onnx(path)
@@ -67,7 +67,7 @@ def _build(place: str) -> Any:
         _import_from(Path(folder).expanduser().absolute(), module)
     forget_edited_modules()
     watched = nullcontext() if Watch.active() else Watch().imports()
-    with explained_failure(f"calling {name}() raised"), _global_seed(), watched:
+    with explain_failures(f"calling {name}() raised"), _global_seed(), watched:
         return getattr(importlib.import_module(module), function)()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.blocks import for_each_block
-from codim.geometry.points import as_points, kept_columns, varying_columns
+from codim.geometry.points import as_points, select_columns, varying_columns
 from codim.neighbors.screen import SAMPLE_ROWS, Screen
 from codim.progress import Progress
 
@@ -44,7 +44,7 @@ class NeighborSearch:
         self.count, self.width = points.shape
         # A constant column adds the same to every distance, so it can't change the order.
         self.varies = varying_columns(points)
-        self.points = points.copy() if self.varies.all() else kept_columns(points, self.varies)
+        self.points = points.copy() if self.varies.all() else select_columns(points, self.varies)
         self.constants = points[0, ~self.varies].astype(float)
         self._screens: dict[int | None, Screen] = {}
         self._asked = 0
@@ -79,7 +79,7 @@ class NeighborSearch:
     def _search(self, x: NDArray, k: int) -> tuple[NDArray, NDArray]:
         if not (isinstance(k, Integral) and 1 <= k <= self.count):
             raise ValueError(f"k must be a whole number from 1 to the {self.count} training points, not {k!r}")
-        queries = kept_columns(x, self.varies)
+        queries = select_columns(x, self.varies)
         if suits_tree(*self.points.shape):
             return self._tree.search(queries, int(k))
         squares, indices = np.empty((len(x), k)), np.full((len(x), k), -1)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from codim.papers.overview import overview
-from codim.plots.html import filled
+from codim.plots.html import render_page
 from codim.provenance import recorded_in
 
 
@@ -19,7 +19,7 @@ def reproduction_page(folder: Path, figures: list[dict[str, Any]], **page: Any) 
     shown = {figure["name"]: figure | _contents(folder / f"{figure['name']}.pdf") for figure in figures}
     tables = {name: (folder / f"{name}.csv").read_bytes() for name in ("claims", "checks")}
     values = {"figures": shown, "tables": tables, **overview(folder, list(shown)), **page}
-    return filled(Path(__file__).with_suffix(".html"), **values)
+    return render_page(Path(__file__).with_suffix(".html"), **values)
 
 
 def _contents(pdf: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from codim.imports import digest_of
 from codim.locations import project_root
 from codim.plan.calls import Call as Call
 from codim.plan.calls import call as call
-from codim.plan.calls import flattened, is_call, within
+from codim.plan.calls import flatten_settings, is_call, within
 from codim.plan.costs import Cost
 from codim.plan.digest import Code, code_of
 from codim.plan.sources import Source
@@ -89,7 +89,7 @@ class Artifact:
     @cached_property
     def own_settings(self) -> dict[str, Any]:
         """The settings by dotted names, with lists as text."""
-        found = flattened({key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS})
+        found = flatten_settings({key: value for key, value in self.settings.items() if key not in _NOT_SETTINGS})
         return {
             key: json.dumps(value, default=lambda source: Path(source.place).name)
             if isinstance(value, list | tuple)

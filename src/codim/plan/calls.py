@@ -56,7 +56,7 @@ def within(value: Any) -> Iterator[Any]:
                 yield from within(item)
 
 
-def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """Each setting by its dotted name. A call gives its function, its keywords, and the defaults of the others."""
     if is_call(value):
         yield key, value["call"]
@@ -64,7 +64,7 @@ def flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         value = defaults | value["with"]
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from flattened(item, f"{key}.{name}" if key else name)
+            yield from flatten_settings(item, f"{key}.{name}" if key else name)
     else:
         yield key, f"{Path(value.place).name} ({value.sha256[:8]})" if isinstance(value, Source) else value
 

@@ -43,7 +43,7 @@ class Declaration:
         return Published("figure", name, settings, inputs, folder=folder, caption=self.caption, scale=self.scale)
 
 
-def changed(section: Section, default: Section, *prefixes: str) -> dict[str, tuple[Any, Any]]:
+def changed_settings(section: Section, default: Section, *prefixes: str) -> dict[str, tuple[Any, Any]]:
     """The keys under `prefixes` that differ from the default, each with both values."""
     pairs = zip(keys_of(section), keys_of(default), strict=True)
     return {

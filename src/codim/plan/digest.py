@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import codim
-from codim.imports import Module, closure, digest_of, meaning_of, module_in, read_module
+from codim.imports import Module, ast_digest, closure, digest_of, module_in, read_module
 from codim.plan.sources import Source, file_source
 from codim.watch import is_users
 
@@ -53,7 +53,10 @@ def code_of(script: Path, modules: frozenset[str]) -> Code:
     )
     meanings = {name: _module_digest(module) for name, module in found.items() if not _is_plumbing(name)}
     named = [
-        source for name in meanings if name.partition(".")[0] not in ("", "codim") for source in named_in(found[name])
+        source
+        for name in meanings
+        if name.partition(".")[0] not in ("", "codim")
+        for source in files_named_in(found[name])
     ]
     digest = digest_of([meanings, [source.sha256 for source in named]])
     checksums = {str(module.file): module.sha256 for module in found.values()}
@@ -81,7 +84,7 @@ _module_digests: dict[Module, str] = {}
 
 
 def _module_digest(module: Module) -> str:
-    return _module_digests.get(module) or _module_digests.setdefault(module, meaning_of(module.tree))
+    return _module_digests.get(module) or _module_digests.setdefault(module, ast_digest(module.tree))
 
 
 @cache
@@ -93,7 +96,7 @@ def module_named(name: str) -> Module | None:
         return None
     if package == "codim":
         bare = replace(module, tree=ast.Module([], []))
-        _module_digests[bare] = "" if _is_plumbing(name) else meaning_of(module.tree)
+        _module_digests[bare] = "" if _is_plumbing(name) else ast_digest(module.tree)
         return bare
     # codim's public names load on first use, so any mention of one counts as its import.
     nodes = list(ast.walk(module.tree))
@@ -122,7 +125,7 @@ def names_a_file(text: object, folder: Path = Path()) -> Path | None:
 
 
 @cache
-def named_in(module: Module) -> list[Source]:
+def files_named_in(module: Module) -> list[Source]:
     """The files whose names stand in a module, but for those that it writes."""
     nodes = list(ast.walk(module.tree))
     calls = [node for node in nodes if isinstance(node, ast.Call) and _WRITES.search(ast.unparse(node))]

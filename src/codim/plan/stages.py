@@ -109,7 +109,7 @@ def examples(
     size = 4 * min(points, sample or points) * features * len(budgets) * max(1, len(settings["seeds"]))
     settings |= {"attack": attack, "budgets": list(budgets)}
     hints = {"temporary": size > _LARGEST_KEPT_BYTES}
-    cost = cost or passing(subject, sample, passes * len(budgets))
+    cost = cost or cost_of_passes(subject, sample, passes * len(budgets))
     at_once = size // max(1, len(settings["seeds"])) // 10**6  # one retraining's points
     cost = replace(cost, mb=max(cost.mb, 1000 + 3 * at_once))
     return Artifact("attack", f"{subject.label}-{label}", settings, inputs, hints, cost)
@@ -169,7 +169,7 @@ def evaluation(
     kinds = {name: "adversarial" if found.stage == "attack" else "evaluation" for name, found in reads.items()}
     settings |= {"measure": measure, "reads": kinds}
     budgets = sum(len(found.settings.get("budgets", ())) for found in reads.values())
-    cost = cost or passing(subject, sample, PASSES_A_SCORE * budgets or PASSES_A_MEASURE)
+    cost = cost or cost_of_passes(subject, sample, PASSES_A_SCORE * budgets or PASSES_A_MEASURE)
     cost = replace(cost, mb=max([cost.mb, *(found.cost.mb for found in reads.values())]))
     return Artifact("evaluate", f"{subject.label}-{label}", settings, inputs | reads, cost=cost)
 
@@ -194,7 +194,7 @@ def exact_cost(trained: Artifact, norm: str = "2", sample: int | None = None) ->
     return Cost(seconds=points * min(each, MOST_SECONDS_A_NETWORK_RADIUS))
 
 
-def passing(subject: Artifact, sample: int | None, passes: float) -> Cost:
+def cost_of_passes(subject: Artifact, sample: int | None, passes: float) -> Cost:
     """The cost of so many `passes` of each test point through each of the subject's networks."""
     if subject.stage != "train":
         return subject.cost

@@ -9,9 +9,9 @@ from codim.errors import UserError
 from codim.geometry.sampling_conditions import grid_side
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
-from codim.plan.calls import flattened, parameters_of
+from codim.plan.calls import flatten_settings, parameters_of
 from codim.plan.costs import PASSES_A_WORST_CASE, SECONDS_A_CELL, SECONDS_A_COORDINATE, Cost
-from codim.plan.declaration import Declaration, changed, changes_note
+from codim.plan.declaration import Declaration, changed_settings, changes_note
 from codim.plan.training_costs import Layers, training_cost
 
 _RECIPE = "codim.training.recipe:Recipe"
@@ -97,7 +97,7 @@ class Synthetic:
             adversary=adversary,
             variant=variant or data.columns["variant"],
         )
-        paper = dict(flattened(call(_RECIPE, **_recipe(Config(), optimizer))))
+        paper = dict(flatten_settings(call(_RECIPE, **_recipe(Config(), optimizer))))
         paper |= {"retrainings": Config().retrainings, "architecture": "one hidden ReLU layer"}
         asked |= {"retrainings": retrainings} if retrainings else {}
         asked |= {"architecture": _describe_call(architecture)} if architecture else {}
@@ -164,7 +164,7 @@ class Synthetic:
     ) -> list[Artifact]:
         """Declare tables of the share of the test points that no attack fools, for networks that no solver takes."""
         measure = self._curve(norm, budgets, kind="worst_case")
-        costs = {batch: stages.passing(batch, sample, PASSES_A_WORST_CASE) for batch in trained}
+        costs = {batch: stages.cost_of_passes(batch, sample, PASSES_A_WORST_CASE) for batch in trained}
         return [
             stages.evaluation(batch, "worst-case", measure, sample=sample, cost=cost, norm=norm)
             for batch, cost in costs.items()
@@ -210,7 +210,7 @@ class Synthetic:
         config, evaluations = self.config, list(evaluations)
         trained = [made.inputs["networks"] for made in evaluations if "networks" in made.inputs]
         datasets = tuple({made.inputs["dataset"].columns["dataset"] or "training" for made in evaluations})
-        changes = changed(config, Config(), "retrainings", "codimensions", "training", "evaluation", *datasets)
+        changes = changed_settings(config, Config(), "retrainings", "codimensions", "training", "evaluation", *datasets)
         changes = {key: both for key, both in changes.items() if key != "planes.covers" or compares_covers}
         changes = in_effect(changes, evaluations)
         smoke = not all(still_the_papers(key, *both) for key, both in changes.items())
@@ -274,5 +274,5 @@ def _recipe(config: Config, optimizer: str) -> dict[str, Any]:
 
 
 def _describe_call(architecture: Call) -> str:
-    sizes = [f"{key}={value}" for key, value in flattened(architecture["with"]) if key != "inputs"]
+    sizes = [f"{key}={value}" for key, value in flatten_settings(architecture["with"]) if key != "inputs"]
     return f"{architecture['call'].partition(':')[2]}({', '.join(sizes)})"

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 
-def filled(template: Path, **values: Any) -> bytes:
+def render_page(template: Path, **values: Any) -> bytes:
     """Fill a template that extends `base.html`. The filters `png_uri` and `gzip_uri` embed a file's contents."""
     loader = FileSystemLoader([template.parent, Path(__file__).parent])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)

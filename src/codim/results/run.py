@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from codim import store
+from codim.datasets.description import read_dataset
 from codim.errors import UserError
 from codim.jobs.job import Job
 from codim.jobs.trial import Trial
@@ -83,7 +84,7 @@ class Run:
             weights = store.read_arrays(file[name := self.facts.pop("_name")]["weights"])
         self.model = _architecture(job, plan.folder)
         self.model.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
-        self.dataset = store.read_dataset(data)
+        self.dataset = read_dataset(data)
         # A smaller sample is part of every larger one, so every attack has examples for the smallest.
         sample = min(filter(None, (plan.jobs[path]["settings"]["sample"] for path in evaluations)), default=None)
         self._trial = Trial(self.dataset, self.model.eval(), sample, self.facts, name)

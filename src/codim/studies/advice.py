@@ -31,7 +31,7 @@ def advice(findings: Findings) -> Iterator[str]:
     for model in findings.comparison.models:
         left = findings.comparison.at(model, findings.comparison.telling_budget)["n_open"]
         if left and findings.comparison.facts[model]["method"] == "solver":
-            yield f"the search left {left:.0f} rows of {findings.phrase(model)} open: a higher --effort may close them."
+            yield f"the search left {left:.0f} rows of {findings.phrase(model)} open: a higher --effort may close them, or --standardize if rounding is the cause."
 
 
 def _overlap(findings: Findings, count: int) -> str:

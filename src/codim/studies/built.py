@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import torch
 
-from codim import store
 from codim.datasets.dataset import Dataset
+from codim.datasets.description import read_dataset
 from codim.datasets.intake import Description, read_data
 from codim.errors import UserError
 from codim.fingerprints import fingerprint, visible_fingerprint
@@ -20,10 +20,10 @@ from codim.models.classifier import Classifier
 from codim.models.formats import is_model_file
 from codim.models.suited import is_trainable
 from codim.models.user_model import load_model
-from codim.plan.digest import code_from, named_in
+from codim.plan.digest import code_from, files_named_in
 from codim.studies.answers import answers_digest, still_holds
 from codim.studies.findings import read_measurements
-from codim.studies.given import suited_to
+from codim.studies.given import adapt_to_dataset
 from codim.studies.sources import ANSWER
 from codim.watch import Watch, is_users
 
@@ -43,7 +43,7 @@ def inspect_model(place: str, weights: str | None, intake: str, reading: dict[st
     # A model that can't be asked is not identified. Its job will say why, unless it only lacked a GPU here.
     with suppress(Exception), watch.imports():
         data, description = _rows(Path(intake), reading)
-        classifier = suited_to(model, data, description, "cpu").classifier
+        classifier = adapt_to_dataset(model, data, description, "cpu").classifier
         answers = answers_digest(classifier, data, points)
         if state is None or fingerprint(model):  # only now, since it may open a session when it is first asked
             identity = _valid_identity(digest_of([state, Path(intake).name, answers]), classifier, data)
@@ -67,12 +67,12 @@ def _code_files(place: str, watch: Watch) -> list[Path]:
     else:
         ran = [place.rpartition("/")[2].partition(":")[0], *(name for name in users if users[name] in watch.sources)]
     modules = code_from(ran).values()
-    named = [Path(source.place) for each in modules if is_users(str(each.file)) for source in named_in(each)]
+    named = [Path(source.place) for each in modules if is_users(str(each.file)) for source in files_named_in(each)]
     return [*(module.file for module in modules), *named, *watch.sources]
 
 
 def _rows(intake: Path, reading: dict[str, Any]) -> tuple[Dataset, Description]:
-    return (store.read_dataset(intake), Description.read(intake)) if intake.exists() else read_data(**reading)
+    return (read_dataset(intake), Description.read(intake)) if intake.exists() else read_data(**reading)
 
 
 def _valid_identity(identity: str, classifier: Classifier, data: Dataset) -> str:

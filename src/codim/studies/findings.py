@@ -13,7 +13,7 @@ from codim import store
 from codim.analysis.measurement import Measurement
 from codim.config.study import BASELINE, CONTROL, GIVEN
 from codim.datasets.dataset import Dataset
-from codim.datasets.description import Description
+from codim.datasets.description import Description, read_dataset
 from codim.geometry.tangents import normal_angles
 from codim.studies.comparison import Comparison
 
@@ -53,7 +53,7 @@ class Findings:
     def read(cls, files: Mapping[str, Path], options: Mapping[str, Any]) -> Findings:
         """Read the cached files that `plan.page` names."""
         results = {step: read_measurements(path) for step, path in files.items() if step != "dataset"}
-        return cls(store.read_dataset(files["dataset"]), Description.read(files["dataset"]), results, options)
+        return cls(read_dataset(files["dataset"]), Description.read(files["dataset"]), results, options)
 
     def name(self, model: str) -> str:
         """A model's name in a table or a legend."""

@@ -10,11 +10,11 @@ from codim.datasets.description import Description
 from codim.errors import UserError
 from codim.fingerprints import visible_fingerprint
 from codim.jobs.trial import Trial
-from codim.models.suited import Suited, suited
+from codim.models.suited import AdaptedModel, adapt_to_data
 from codim.models.user_model import load_model
 from codim.runtime import select_device
 from codim.studies.answers import boundary_digest
-from codim.studies.robustness import radii, saved
+from codim.studies.robustness import radii, state_dict_bytes
 
 
 def given_model(
@@ -30,20 +30,20 @@ def given_model(
     return loaded
 
 
-def suited_to(model: Any, dataset: Dataset, description: Description, device: str) -> Suited:
-    return suited(model, dataset.x_train, description.classes, description.own, select_device(device))
+def adapt_to_dataset(model: Any, dataset: Dataset, description: Description, device: str) -> AdaptedModel:
+    return adapt_to_data(model, dataset.x_train, description.classes, description.own, select_device(device))
 
 
 def given_radii(trial: Trial, *, describe: Callable[[], Description], device: str, **attack: Any) -> Measurement:
     """Measure the trial's `given` classifier, or its network: a hardened copy, whose weights are kept too."""
     description, model = describe(), trial.others["given"] if trial.network is None else trial.network
-    result = suited_radii(trial, suited_to(model, trial.dataset, description, device), description, **attack)
+    result = suited_radii(trial, adapt_to_dataset(model, trial.dataset, description, device), description, **attack)
     if trial.network is not None:
-        result.per_point["weights"] = saved(trial.network.state_dict())
+        result.per_point["weights"] = state_dict_bytes(trial.network.state_dict())
     return result
 
 
-def suited_radii(trial: Trial, ready: Suited, description: Description, **attack: Any) -> Measurement:
+def suited_radii(trial: Trial, ready: AdaptedModel, description: Description, **attack: Any) -> Measurement:
     facts: dict[str, Any] = {"notes": json.dumps(ready.notes), "trainable": ready.module is not None}
     try:
         found = radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)

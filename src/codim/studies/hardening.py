@@ -18,7 +18,7 @@ from codim.errors import UserError
 from codim.geometry.norms import NormLike
 from codim.models.classifier import Classifier
 from codim.studies.budgets import choose_budgets, middle_budget
-from codim.studies.given import suited_to
+from codim.studies.given import adapt_to_dataset
 from codim.training.adversary import Adversary
 from codim.training.loop import train
 from codim.training.recipe import Recipe
@@ -44,7 +44,7 @@ def harden(
     description, x = describe(), dataset.x_train
     if not any(weight.requires_grad for weight in model.parameters()):
         model.requires_grad_()
-    ready = suited_to(model, dataset, description, device)
+    ready = adapt_to_dataset(model, dataset, description, device)
     y = ready.targets[dataset.y_train]
     eps = eps or _budget(ready.classifier, dataset, y, norm)
     batch = int(np.clip(_BATCH_VALUES // x[0].size, 2, _BATCH))

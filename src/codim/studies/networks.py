@@ -18,7 +18,7 @@ from codim.studies.budgets import choose_budgets, middle_budget
 from codim.training.adversary import Adversary
 from codim.training.loop import train
 from codim.training.recipe import Recipe
-from codim.training.retraining import verdict
+from codim.training.retraining import training_status
 
 _FEWEST_STEPS, _FEWEST_EPOCHS, _BATCH, _ATTACK_STEPS = 800, 8, 128, 5
 
@@ -33,7 +33,7 @@ class SizedByWeights(nn.Sequential):
         return super().load_state_dict(state_dict, *arguments, **options)
 
 
-def embedded(dataset: Dataset, extra: int = 0) -> Dataset:
+def pad_dimensions(dataset: Dataset, extra: int = 0) -> Dataset:
     """Flat rows with `extra` constant coordinates: 0, or the middle of the bounds that all columns share."""
     bounds, fixed = dataset.bounds, None if dataset.fixed is None else np.pad(dataset.fixed.ravel(), (0, extra))
     middle = np.mean(bounds) if bounds and not np.ndim(bounds[0]) else 0
@@ -51,14 +51,18 @@ def natural_and_robust(
     eps = middle_budget(choose_budgets(dataset, norm, budgets))
     for name, adversary in (("natural", None), ("robust", Adversary("pgd", eps, norm, _ATTACK_STEPS))):
         facts = {"suffix": name, "model": name, "trained_at": adversary.eps if adversary else 0.0}
-        yield facts | _fit(model, embedded(dataset), seed, adversary, device)
+        yield facts | _fit(model, pad_dimensions(dataset), seed, adversary, device)
 
 
 def in_extra_dimensions(
     model: nn.Module, dataset: Dataset, *, seed: int, codims: Sequence[int], device: str, **_: Any
 ) -> Iterator[dict[str, Any]]:
     for extra in codims:
-        yield {"suffix": f"extra{extra}", "codim": extra, **_fit(model, embedded(dataset, extra), seed, None, device)}
+        yield {
+            "suffix": f"extra{extra}",
+            "codim": extra,
+            **_fit(model, pad_dimensions(dataset, extra), seed, None, device),
+        }
 
 
 def _fit(model: nn.Module, dataset: Dataset, seed: int, adversary: Adversary | None, device: str) -> dict[str, Any]:
@@ -87,4 +91,4 @@ def _fit(model: nn.Module, dataset: Dataset, seed: int, adversary: Adversary | N
     state["0.weight"] /= float(scale)
     state["0.bias"] -= state["0.weight"] @ torch.from_numpy(centre)
     model.load_state_dict(state)
-    return {"losses": losses, **verdict(model, dataset, losses[-1])}
+    return {"losses": losses, **training_status(model, dataset, losses[-1])}

@@ -31,7 +31,7 @@ from codim.plan.artifact import Call
 from codim.runtime import flushed_denormals, restored_switches
 from codim.studies.answers import answers_digest, still_holds
 from codim.studies.findings import Findings
-from codim.studies.given import suited_to
+from codim.studies.given import adapt_to_dataset
 from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents, default_name, options_of
 from codim.studies.networks import SizedByWeights
 from codim.studies.options import validate_options
@@ -112,7 +112,7 @@ def study(
 
     dataset, description = read_data(data, test=test, **settings.reading)
     runner = _Runner(settings, dataset, description, loaded, device)
-    classifiers = {key: suited_to(each, dataset, description, device).classifier for key, each in loaded.items()}
+    classifiers = {key: adapt_to_dataset(each, dataset, description, device).classifier for key, each in loaded.items()}
     answers = {key: answers_digest(each, dataset, settings.points) for key, each in classifiers.items()}
     states = {key: fingerprint(each) for key, each in loaded.items()}  # one may open a session when first asked
     # A name holds the data and the models themselves, whatever the options make of them.

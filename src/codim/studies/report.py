@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from codim.config.study import Study
-from codim.plots.html import filled
+from codim.plots.html import render_page
 from codim.plots.page import csv_of, figure_files
 from codim.provenance import provenance
 from codim.studies.exports import exports, png_of
@@ -66,7 +66,7 @@ def study_files(
     files[folder / KEY_FILE] = "".join(f"{line}\n" for line in held).encode()
     files[folder / SUMMARY_FILE] = summary_text(findings, summary).encode()
     files[folder / JSON_FILE] = json.dumps(summary, indent=2, ensure_ascii=False).encode()
-    files[path] = filled(
+    files[path] = render_page(
         Path(__file__).with_suffix(".html"),
         digest=digest,
         provenance=record,

@@ -19,7 +19,7 @@ from codim.geometry.threat import Threat
 from codim.jobs.trial import Trial
 from codim.models.classifier import Classifier, Network
 from codim.runtime import flushed_denormals
-from codim.studies.networks import embedded
+from codim.studies.networks import pad_dimensions
 from codim.studies.per_point import measurement, mistakes
 
 _PROBED_ROWS = 2000
@@ -66,17 +66,17 @@ def radii(
 
 def trained_radii(trial: Trial, *, describe: Callable[[], Description], **attack: Any) -> Measurement:
     """Measure the radii of a study's own network, which is kept as a function of the units that a given model gets."""
-    description, flat = describe(), replace(trial, dataset=embedded(trial.dataset))
+    description, flat = describe(), replace(trial, dataset=pad_dimensions(trial.dataset))
     names = np.array(description.classes, object)
     result = radii(flat, Network(trial.model), trial.y, names.take, description, **attack)
     state = {name: value.cpu().double() for name, value in trial.model.state_dict().items()}
     state["0.weight"] = state["0.weight"] / torch.tensor(description.own.scale, dtype=torch.float64)
     state["0.bias"] = state["0.bias"] - (state["0.weight"] * torch.tensor(description.own.offset)).sum(1)
-    result.per_point["weights"] = saved({name: value.float() for name, value in state.items()})
+    result.per_point["weights"] = state_dict_bytes({name: value.float() for name, value in state.items()})
     return result
 
 
-def saved(state: Mapping[str, torch.Tensor]) -> NDArray[np.uint8]:
+def state_dict_bytes(state: Mapping[str, torch.Tensor]) -> NDArray[np.uint8]:
     """The bytes of a state dict's file, so that the report can write it without torch."""
     torch.save({name: value.cpu() for name, value in state.items()}, file := BytesIO())
     return np.frombuffer(file.getvalue(), np.uint8)

@@ -108,7 +108,10 @@ def _verdicts(findings: Findings) -> Iterator[str]:
 
 def _why_open(findings: Findings, requirement: dict[str, Any]) -> str:
     if findings.comparison.facts[requirement["model"]]["method"] == "solver":
-        cause, remedy = "the solver left some rows open", "Raise --effort"
+        cause, remedy = (
+            "the solver left some rows open",
+            "Raise --effort, or --standardize features with a large offset",
+        )
     else:
         cause, remedy = "no solver reads this model", "Give a model that one reads (see docs/exact-radii.md)"
     if requirement["passed"]:

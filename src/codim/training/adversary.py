@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, Engine, Perturbed, StepRule, ascend
+from codim.attacks.ascent import Ascent, AscentResult, Engine, StepRule, ascend
 from codim.attacks.balls import cube_noise
 from codim.attacks.paths import falls_short
 from codim.attacks.reference import Backend, ascend_cleverhans
@@ -95,7 +95,7 @@ class Adversary:
         engine = partial(ascend if self.backend == "codim" else ascend_cleverhans, logits)
         pairs = list(zip(frozen.state_dict().values(), model.state_dict().values(), strict=True))
 
-        def refresh_and_attack(*arguments: Any) -> Perturbed:
+        def refresh_and_attack(*arguments: Any) -> AscentResult:
             for target, source in pairs:
                 target.copy_(source)
             return engine(*arguments)
@@ -120,7 +120,7 @@ def _in_place_engine(network: Network, batch: Tensor) -> Engine:
     """Attack a user's model itself, which may be too large or too odd to copy."""
     reader = _differentiable_logits(network, batch)
 
-    def attack(*arguments: Any) -> Perturbed:
+    def attack(*arguments: Any) -> AscentResult:
         with evaluation_mode(network.model):
             return ascend(Logits(reader, checked=False), *arguments)
 

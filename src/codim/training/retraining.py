@@ -30,10 +30,10 @@ def retrain(
     opponent = adversary() if adversary else None
     threat = dataset.threat(opponent.norm, dataset.x_train) if opponent else None
     losses = list(epochs(model, batches, recipe(), opponent, threat=threat, seed=seed, **options))
-    yield {"losses": losses, **verdict(model, dataset, losses[-1])}
+    yield {"losses": losses, **training_status(model, dataset, losses[-1])}
 
 
-def verdict(model: nn.Module, dataset: Dataset, last_loss: float = 0.0) -> dict[str, Any]:
+def training_status(model: nn.Module, dataset: Dataset, last_loss: float = 0.0) -> dict[str, Any]:
     """Judge a run. It has `collapsed` if its training accuracy is nearer to a constant guess's than to 1."""
     diverged = {"status": "diverged", "train_accuracy": math.nan}
     if not (math.isfinite(last_loss) and all(value.isfinite().all() for value in model.parameters())):

@@ -13,7 +13,7 @@ from codim.engines.stack import labeller
 from codim.geometry.quadrics import error_coefficients, log_share, log_share_normal, nearest_errors
 from codim.jobs.trial import Trial
 from codim.models.classifier import Network
-from codim.models.folding import folded
+from codim.models.folding import fuse_batch_norm
 from codim.papers.spheres.networks import QuadraticNetwork
 from codim.papers.spheres.stream import generator_from, on_unit_sphere
 
@@ -34,7 +34,7 @@ def errors_on_spheres(
 
     A quadratic network's rows also have its αᵢ, and the exact rate and distance that follow from them.
     """
-    network, points = folded(Network(trial.model)), np.asarray(examples["points"][-1])
+    network, points = fuse_batch_norm(Network(trial.model)), np.asarray(examples["points"][-1])
     found = network.predict(points) != trial.y
     per_point = {"distance": np.where(found, np.linalg.norm(points - trial.x, axis=1), np.nan)}
     per_sphere = (final_test_points if trial.facts.get("final") else test_points) // 2

@@ -10,7 +10,7 @@ from codim.papers.spheres.scale import PAPER_TEST_POINTS, PAPER_TRAINING_POINTS
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
-from codim.plan.declaration import Declaration, changed, changes_note
+from codim.plan.declaration import Declaration, changed_settings, changes_note
 
 _ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
 _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
@@ -23,7 +23,7 @@ class SpheresPlan:
     def __init__(self, config: Config) -> None:
         spheres = self.spheres = config.spheres
         self.cost = Cost(spheres.threads, device=stages.device_for(config, heavy=True), heavy=True)
-        self.changes = changed(config, Config(), "spheres")
+        self.changes = changed_settings(config, Config(), "spheres")
         self.changes.pop("spheres.threads", None)
         self.path = {"steps": spheres.steps, "step_size": spheres.step_size}
         compared = [spheres.other_dimension_points] if spheres.other_dimensions else []

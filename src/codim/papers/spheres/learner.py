@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from torch import Tensor, nn
 
-from codim.engines.batch_norm import back_through, normalise
+from codim.engines.batch_norm import back_through_batch_norm, normalise
 from codim.engines.update_kernel import descend
 from codim.papers.spheres.networks import QuadraticNetwork
 from codim.runtime import Scalar
@@ -69,7 +69,9 @@ class SphereLearner:
         back = slopes[None]
         for index, given, normalised, active, gains in reversed(memos):
             back = np.dot(arrays[f"{index + 2}.weight"].T, back)
-            back_through(back, active, normalised, gains, gradients[f"{index}.weight"], gradients[f"{index}.bias"])
+            back_through_batch_norm(
+                back, active, normalised, gains, gradients[f"{index}.weight"], gradients[f"{index}.bias"]
+            )
             np.matmul(back, given.T, out=gradients[f"{index - 1}.weight"])
         return loss
 

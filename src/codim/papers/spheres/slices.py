@@ -12,7 +12,7 @@ from codim.analysis.measurement import Measurement
 from codim.attacks.manifold import worst_points
 from codim.jobs.trial import Trial
 from codim.models.classifier import Network
-from codim.models.folding import folded
+from codim.models.folding import fuse_batch_norm
 
 _FARTHEST = 6.0  # the view's greatest half-side, in outer radii
 
@@ -25,7 +25,7 @@ def boundary_slices(trial: Trial, *, outer_radius: float, resolution: int, steps
     """
     if not trial.facts.get("final", True) or trial.facts.get("statistics") == "running":
         return Measurement(pd.DataFrame())
-    network, rng, tables = folded(Network(trial.model)), np.random.default_rng([trial.seed, 3]), []
+    network, rng, tables = fuse_batch_norm(Network(trial.model)), np.random.default_rng([trial.seed, 3]), []
     for sphere, label, radius in (("outer", 1, outer_radius), ("inner", 0, 1.0)):
         random = rng.standard_normal((4, trial.x.shape[1]))
         random *= radius / np.linalg.norm(random, axis=1, keepdims=True)

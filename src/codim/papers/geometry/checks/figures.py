@@ -11,7 +11,7 @@ from codim.papers.geometry.mnist.figures import MnistPlan
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
-from codim.plan.declaration import Declaration, changed
+from codim.plan.declaration import Declaration, changed_settings
 from codim.plan.synthetic import Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
@@ -84,7 +84,7 @@ def _architectures(config: Config) -> Declaration:
     caption = "Does codimension's cost on Circles survive a change of the network's depth, width or activation?"
     sections = "retrainings", "codimensions", "circles", "training", "evaluation.budgets", "architectures"
     figure = declare_comparison(config, asked[0], settings, caption)
-    changes_made = in_effect(changed(config, Config(), *sections), figure.evaluations)
+    changes_made = in_effect(changed_settings(config, Config(), *sections), figure.evaluations)
     judged = all(still_the_papers(key, *both) for key, both in changes_made.items())
     return replace(figure, scale="paper" if judged else "smoke")
 

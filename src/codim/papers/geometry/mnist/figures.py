@@ -12,7 +12,7 @@ from codim.errors import UserError
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import PASSES_AN_UPDATE, SECONDS_A_NEIGHBOR_SEARCH, SECONDS_AN_IMAGE_PASS, Cost
-from codim.plan.declaration import Declaration, changed, changes_note
+from codim.plan.declaration import Declaration, changed_settings, changes_note
 
 TRAINING_IMAGES, TEST_IMAGES = 60_000, 10_000
 MODELS = ("natural", "robust")
@@ -28,7 +28,7 @@ class MnistPlan:
         places = "mnist.folder", "mnist.mirrors", "mnist.threads", "mnist.checksums", "mnist.training_images"
         self.changes = {
             key: both
-            for key, both in changed(config, Config(), "mnist").items()
+            for key, both in changed_settings(config, Config(), "mnist").items()
             if not (key.startswith(places) or key.endswith("checkpoint"))
         }
         device = stages.device_for(config, heavy=True)

@@ -8,10 +8,10 @@ from torch import nn
 
 from codim.datasets.dataset import Dataset
 from codim.models.weights import load_weights
-from codim.training.retraining import verdict
+from codim.training.retraining import training_status
 
 
 def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:
     """Load the user's weights in place of training."""
     load_weights(model, weights)
-    yield verdict(model, dataset)
+    yield training_status(model, dataset)

@@ -6,7 +6,7 @@ from codim.config import Config
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
-from codim.plan.declaration import Declaration, changed, changes_note
+from codim.plan.declaration import Declaration, changed_settings, changes_note
 
 _SECONDS_A_RADIUS = 1.2  # at an effort of 1, as a mean over the dimensions
 
@@ -60,7 +60,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             f"epochs of Adam on Wong and Kolter's loss at ε = {chosen.share_of_reach:g}/√d. Distances, from "
             "the inner sphere, come from the exact search. "
             f"Means of {chosen.retrainings} retrainings, with 95% intervals over them and the random points.",
-            changes_note(changed(config, Config(), "tradeoff"), "the defaults"),
+            changes_note(changed_settings(config, Config(), "tradeoff"), "the defaults"),
         ],
         scale="smoke" if reduced else "paper",
     )
