@@ -12,7 +12,7 @@ import codim
 from codim.geometry.threat import Threat
 from codim.runtime import select_device
 from codim.training.adversary import has_bfloat16
-from codim.training.batches import Shuffled
+from codim.training.learners import Shuffled
 from codim.training.loop import epochs
 
 RECIPES = {"published": (50, 40, 0.01), "default": (50, 5, 0.1)}  # batch, attack steps, their length

@@ -229,7 +229,7 @@ def search() -> None:
 
     neighbors = codim.NearestNeighbor(points[:10_000], labels[:10_000])
     radii = partial(codim.exact_radius, neighbors, x[:20], y[:20], "inf", (0, 1))
-    plain = patch("codim.certify.cells.most_promising", numpy_most_promising)(lambda: radii())
+    plain = patch("codim.certify.nearest.most_promising", numpy_most_promising)(lambda: radii())
     np.testing.assert_allclose(plain().radius, radii().radius, rtol=1e-6)
     row("`halfspaces`", "1-NN's L∞ radii of 20 images, against 10,000", radii, NumPy=plain)
 

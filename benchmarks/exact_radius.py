@@ -7,10 +7,10 @@ import numpy as np
 from neighbors import flat_mnist, peak_gigabytes, timed
 from numpy.typing import NDArray
 
-from codim.blocks import thread_count
 from codim.certify.brackets import exact_radius
 from codim.certify.radius import Radius
 from codim.geometry.norms import NormLike
+from codim.kernels import thread_count
 from codim.models.nearest_neighbor import NearestNeighbor
 
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.blocks import thread_count
 from codim.datasets.mnist import read_mnist
+from codim.kernels import thread_count
 from codim.models.nearest_neighbor import NearestNeighbor
 
 

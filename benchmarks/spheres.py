@@ -11,10 +11,9 @@ from timing import one_core, peak_flops
 from torch import Tensor, nn
 
 from codim.attacks.manifold import manifold_attack
-from codim.papers.spheres.learner import SphereLearner
+from codim.papers.spheres.data import EPOCH_POINTS, SphereStream
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
-from codim.papers.spheres.stream import EPOCH_POINTS, SphereStream
-from codim.papers.spheres.training import recompute_statistics, sigmoid_cross_entropy
+from codim.papers.spheres.training import SphereLearner, recompute_statistics, sigmoid_cross_entropy
 from codim.runtime import select_device
 from codim.training.loop import epochs
 from codim.training.recipe import Recipe

@@ -12,12 +12,11 @@ from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from codim.attacks.manifold import manifold_attack
-from codim.models.classifier import Network
-from codim.models.folding import fuse_batch_norm
-from codim.papers.spheres.errors import count_errors
-from codim.papers.spheres.learner import SphereLearner
+from codim.models.classifier import Network, fuse_batch_norm
+from codim.papers.spheres.data import EPOCH_POINTS, SphereStream
+from codim.papers.spheres.measures import count_errors
 from codim.papers.spheres.networks import relu_network
-from codim.papers.spheres.stream import EPOCH_POINTS, SphereStream
+from codim.papers.spheres.training import SphereLearner
 from codim.training.loop import epochs
 from codim.training.recipe import Recipe
 

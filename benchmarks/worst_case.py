@@ -18,7 +18,7 @@ from timing import one_core
 from torch import nn
 
 import codim
-from codim.models.weights import load_weights
+from codim.models.external.weights import load_weights
 from codim.runtime import select_device
 
 

@@ -10,10 +10,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 from snakemake.cli import parse_config
 
+from codim.cache.files import Ledger
 from codim.errors import UserError
-from codim.files import Ledger
-from codim.papers.overview import overview
 from codim.papers.plan import title
+from codim.papers.report import overview
 from codim.plan.artifact import Published
 from codim.provenance import recorded_in
 from codim.results.folder import config_values, plan_targets

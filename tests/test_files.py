@@ -2,9 +2,9 @@
 
 import pytest
 
-from codim import files
+from codim.cache import files
+from codim.cache.files import Ledger
 from codim.errors import UserError
-from codim.files import Ledger
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
-from codim.fingerprints import fingerprint, visible_fingerprint
+from codim.cache.fingerprints import fingerprint, visible_fingerprint
 
 SCALE = 1
 X = np.random.default_rng(0).normal(size=(60, 3))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from project import ROOT
 
-from codim.imports import read_module
+from codim.cache.digests import read_module
 
 SOURCE = ROOT / "src"
 MODULES = sorted(SOURCE.rglob("*.py"))

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 import pytest
 from project import ROOT
 
-from codim.imports import read_module
+from codim.cache.digests import read_module
 
 SOURCE = ROOT / "src"
 FILES = {

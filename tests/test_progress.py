@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import codim
 from codim import progress
-from codim.blocks import for_each_block
+from codim.kernels import for_each_block
 from codim.progress import DONE, STOPPED, Progress
 
 
@@ -53,7 +53,7 @@ def test_an_interrupt_stops_the_block_that_runs_and_drops_the_others():
 
 
 def test_a_stopped_search_claims_nothing_false():
-    from codim.engines.relu_search import nearest_errors
+    from codim.certify.relu_l2_search import nearest_errors
 
     rng, free = np.random.default_rng(0), np.full((1, 6), np.inf)
     basis, z, weights = rng.normal(size=(12, 6)), rng.normal(size=(5, 12)), rng.normal(size=(2, 12))

@@ -14,8 +14,8 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from project import ROOT
 
+from codim.cache.files import Ledger
 from codim.errors import UserError
-from codim.files import Ledger
 from codim.papers.verdicts import judge_claims
 from codim.results.folder import config_values, plan_targets
 

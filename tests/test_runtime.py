@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 import codim
-from codim.engines.cuda_graph import Graphed
 from codim.errors import UserError
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
 from codim.papers.spheres.training import sigmoid_cross_entropy
 from codim.runtime import restored_switches, select_device, true_float32
+from codim.training.learners import Graphed
 from codim.training.loop import is_replayable
 
 SWITCHES = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from codim import store
+from codim.cache import store
 from codim.datasets.description import read_dataset, write_dataset
 from codim.datasets.synthetic import spheres
 from codim.errors import UserError

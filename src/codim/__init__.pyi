@@ -7,7 +7,6 @@ from .attacks.projection import projection_attack as projection_attack
 from .attacks.worst_case import worst_case as worst_case
 from .certify.brackets import exact_radius as exact_radius
 from .certify.brackets import radius_bracket as radius_bracket
-from .datasets.intake import read_data as read_data
 from .datasets.mnist import read_mnist as read_mnist
 from .geometry.decision_axis import cover_radius as cover_radius
 from .geometry.decision_axis import decision_axis as decision_axis
@@ -21,6 +20,8 @@ from .geometry.linf_axis import pole_distance as pole_distance
 from .geometry.manifolds import Circles as Circles
 from .geometry.manifolds import Planes as Planes
 from .geometry.manifolds import Spheres as Spheres
+from .geometry.manifolds import SwissRolls as SwissRolls
+from .geometry.manifolds import Tori as Tori
 from .geometry.sampling_conditions import ball_learner_cover as ball_learner_cover
 from .geometry.sampling_conditions import flat_ball_learner_cover as flat_ball_learner_cover
 from .geometry.sampling_conditions import flat_nearest_neighbor_cover as flat_nearest_neighbor_cover
@@ -29,9 +30,7 @@ from .geometry.sampling_conditions import nearest_neighbor_cover as nearest_neig
 from .geometry.separation import class_distances as class_distances
 from .geometry.separation import class_separation as class_separation
 from .geometry.separation import conflicting_duplicates as conflicting_duplicates
-from .geometry.swiss_rolls import SwissRolls as SwissRolls
 from .geometry.tangents import normal_angles as normal_angles
-from .geometry.tori import Tori as Tori
 from .geometry.volumes import best_accuracy as best_accuracy
 from .geometry.volumes import best_accuracy_on_spheres as best_accuracy_on_spheres
 from .geometry.volumes import log_covered_share as log_covered_share
@@ -40,14 +39,15 @@ from .geometry.volumes import log_sphere_cover_size as log_sphere_cover_size
 from .geometry.volumes import log_sphere_covered_share as log_sphere_covered_share
 from .geometry.volumes import log_sphere_tube_volume as log_sphere_tube_volume
 from .geometry.volumes import log_tube_cover_size as log_tube_cover_size
-from .models.choice import predict as predict
+from .intake.reading import read_data as read_data
 from .models.convnet import madry_network as madry_network
+from .models.external.loading import load_model as load_model
+from .models.external.onnx import from_onnx as from_onnx
 from .models.nearest_neighbor import NearestNeighbor as NearestNeighbor
-from .models.onnx_network import from_onnx as from_onnx
 from .models.outputs import Returning as Returning
-from .models.perceptron import dense_network as dense_network
+from .models.problem import predict as predict
+from .models.shallow import dense_network as dense_network
 from .models.shallow import shallow_network as shallow_network
-from .models.user_model import load_model as load_model
 from .results.run import load as load
 from .studies.notebook import study as study
 from .training.adversary import Adversary as Adversary

@@ -4,15 +4,23 @@ import json
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from codim import store
-from codim.nested import leaves
+from codim.cache import store
+
+Key = tuple[str, ...]
+
+
+def leaves(settings: Mapping[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Each value that is no section, with the names that lead to it."""
+    for name, value in settings.items():
+        yield from leaves(value, (*above, name)) if isinstance(value, Mapping) else [((*above, name), value)]
+
 
 _LIBRARIES = "cleverhans", "h5py", "matplotlib", "numba", "numpy", "pandas", "scipy", "seaborn", "snakemake", "torch"
 

@@ -13,17 +13,16 @@ from codim.config import Config
 from codim.errors import UserError
 from codim.papers import plan as report
 from codim.plan.artifact import Published
-from codim.plan.catalogue import Catalogue
-from codim.plan.presentation import Presentation
+from codim.plan.catalogue import Catalogue, Presentation
 from codim.studies import plan as studies
 
 # The functions that declare the papers' figures.
 FAMILIES = (
     "codim.papers.geometry.theory.figures:declare",
     "codim.papers.geometry.tradeoff.figures:declare",
-    "codim.papers.geometry.circles.figures:declare_circles",
-    "codim.papers.geometry.planes.figures:declare_planes",
-    "codim.papers.geometry.boundaries.figures:declare_boundaries",
+    "codim.papers.geometry.synthetic.figures:declare_circles",
+    "codim.papers.geometry.synthetic.figures:declare_planes",
+    "codim.papers.geometry.synthetic.figures:declare_boundaries",
     "codim.papers.geometry.mnist.figures:declare",
     "codim.papers.geometry.checks.figures:declare",
     "codim.papers.spheres.figures:declare",

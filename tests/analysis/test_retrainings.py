@@ -8,12 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import ndtr
 
-from codim.analysis.intervals import mean_interval
-from codim.analysis.retrainings import accuracy_interval, score_interval
-from codim.papers.geometry.mnist.quantities import lead
+from codim.analysis.intervals import accuracy_interval, mean_interval, score_interval
 from codim.papers.geometry.tradeoff.measures import median_interval
-from codim.papers.geometry.tradeoff.medians import median_radius
-from codim.papers.quantities import area, difference
+from codim.papers.quantities import area, difference, lead, median_radius
 
 RUNS = 1000
 # The standard error of a coverage of 0.95 over that many runs is 0.007.

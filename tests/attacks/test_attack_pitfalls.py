@@ -11,14 +11,13 @@ import torch
 from torch import nn
 
 import codim
-from codim.attacks.balls import Ball
 from codim.attacks.gradient import perturb
 from codim.datasets.dataset import Dataset
+from codim.engines.ascent import Ball
 from codim.geometry.threat import Threat
-from codim.jobs.accuracy import accuracy_under_attack
-from codim.jobs.baseline import nearest_neighbor
-from codim.jobs.sweep import gradient_sweep
-from codim.jobs.trial import Trial
+from codim.jobs.attacking import gradient_sweep
+from codim.jobs.evaluation import accuracy_under_attack
+from codim.jobs.trial import Trial, nearest_neighbor
 
 NORMS = pytest.mark.parametrize("norm", [2, "inf"])
 ATTACKS = pytest.mark.parametrize("attack", [codim.fgsm, codim.bim, codim.pgd])

@@ -12,18 +12,16 @@ from hypothesis import strategies as st
 from torch import nn
 
 import codim
-from codim.attacks.ascent import Ascent, ascend
-from codim.attacks.balls import cube_noise
-from codim.attacks.gradient import perturb
-from codim.attacks.reference import ascend_cleverhans
+from codim.attacks.gradient import ascend_cleverhans, perturb
 from codim.datasets.dataset import Dataset
+from codim.engines.ascent import Ascent, ascend, cube_noise
 from codim.engines.choice import fast_engine
 from codim.engines.row_space import ascend_row_space
 from codim.geometry.threat import Threat
-from codim.jobs.sweep import gradient_sweep
+from codim.jobs.attacking import gradient_sweep
 from codim.jobs.trial import Trial
 from codim.models.classifier import Network
-from codim.models.logits import Logits
+from codim.models.outputs import Logits
 
 NORMS = pytest.mark.parametrize("norm", [2, math.inf])
 

@@ -21,7 +21,9 @@ from sklearn.svm import SVC
 from torch import nn
 
 import codim
-from codim.attacks import gradient_free, gradient_free_moves, queries, stages, suite
+from codim.attacks import gradient_free, queries, suite
+from codim.attacks import gradient_free as gradient_free_moves
+from codim.attacks import queries as stages
 from codim.certify import brackets
 from codim.certify.radius import Radius
 from codim.errors import UserError

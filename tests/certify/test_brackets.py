@@ -15,8 +15,8 @@ from codim.certify.radius import Radius
 from codim.certify.relu_bound import margin_bounds, robust_loss
 from codim.datasets.synthetic import spheres
 from codim.papers.geometry.checks.datasets import rotated_circles, staggered_planes
-from codim.papers.geometry.checks.guarantees import circles_cover
 from codim.papers.geometry.checks.networks import rescaled_network
+from codim.papers.geometry.synthetic.measures import circles_cover
 from codim.runtime import seeded_torch
 
 NORMS = st.sampled_from([2, math.inf])

@@ -16,11 +16,11 @@ from sklearn.pipeline import make_pipeline
 
 import codim
 from codim.certify.brackets import bracket
-from codim.datasets.columns import Columns
+from codim.datasets.dataset import Columns
 from codim.errors import UserError
 from codim.geometry.threat import Threat
-from codim.models.choice import as_classifier
-from codim.models.estimators import Estimator
+from codim.models.external.estimators import Estimator
+from codim.models.problem import as_classifier
 
 NUMBERS, TOWNS = ["age", "net pay"], ["York", "Bath", "Ely", "Hull"]
 SMALL = {"n_estimators": 5, "max_depth": 3, "random_state": 0, "n_jobs": 1}

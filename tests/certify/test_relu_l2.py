@@ -254,7 +254,7 @@ def test_blocks_and_threads_change_nothing(monkeypatch):
     problem = draw(0, 20, 30, 3, points=150)
     lower, upper, _ = checked(problem)
     assert (upper <= lower * CLOSED).all()
-    monkeypatch.setattr("codim.blocks.thread_count", lambda: 2)
+    monkeypatch.setattr("codim.kernels.thread_count", lambda: 2)
     np.testing.assert_array_equal(checked(problem)[1], upper)
     assert l2_radii(*problem[:4], problem.x[:0], problem.y[:0])[2].shape == (0, 30)
 

@@ -10,8 +10,7 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from torch import nn
 from wong_kolter import certified_radius
 
-from codim.certify.linf_witness import Witness
-from codim.certify.relu_linf import linf_radii
+from codim.certify.relu_linf import Witness, linf_radii
 
 SEEDS = st.integers(0, 2**32)
 QUIRKS = st.sets(st.sampled_from(["dead", "duplicate", "parallel", "rank one", "whole", "box", "fixed"]), max_size=3)

@@ -23,9 +23,9 @@ from torch import nn
 import codim
 from codim.certify.brackets import bracket
 from codim.certify.radius import MATERIAL
-from codim.datasets.columns import Columns
+from codim.datasets.dataset import Columns
 from codim.geometry.threat import Threat
-from codim.models.suited import adapt_to_data
+from codim.models.external.adapting import adapt_to_data
 
 WIDTH = 3
 

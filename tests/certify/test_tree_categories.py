@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import codim
-from codim.datasets.columns import Columns
+from codim.datasets.dataset import Columns
 from codim.errors import UserError
-from codim.models.suited import adapt_to_data
+from codim.models.external.adapting import adapt_to_data
 
 MARKED = {"categorical_features": [0, 2], "max_depth": 5, "random_state": 0}
 MODELS = {

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from codim.cli.models import model_options
+from codim.cli.study import model_options
 from codim.cli.terminal import run_quietly
 from codim.config.study import Study
 from codim.errors import UserError

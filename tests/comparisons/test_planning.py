@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codim.comparisons import plan
-from codim.comparisons.settings import KEYS, Setting
+from codim.comparisons.plan import KEYS, Setting
 from codim.config import Config, load_config
 from codim.config.comparison import Activation, Comparison
 from codim.errors import UserError
-from codim.models.perceptron import ACTIVATIONS
-from codim.plan.calls import call
+from codim.models.shallow import ACTIVATIONS
+from codim.plan.artifact import call
 from codim.plan.synthetic import Synthetic
 from codim.targets import catalogue_of
 

@@ -10,12 +10,11 @@ from scipy import stats
 
 import codim
 from codim.comparisons.datasets import grid, own_manifold, sample
-from codim.comparisons.plot import comparison_panels
-from codim.comparisons.table import with_intervals
+from codim.comparisons.plot import comparison_panels, with_intervals
 from codim.datasets.dataset import Dataset
 from codim.errors import UserError
+from codim.jobs.attacking import gradient_sweep
 from codim.jobs.radii import robust_accuracy
-from codim.jobs.sweep import gradient_sweep
 from codim.jobs.trial import Trial
 from codim.papers.geometry.checks.claims import CLAIMS
 

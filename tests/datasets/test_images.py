@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import codim
-from codim.datasets.folders import files_in
 from codim.errors import UserError
+from codim.intake.files import files_in
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 5, 4, 3), dtype=np.uint8)
 

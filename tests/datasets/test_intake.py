@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import codim
-from codim.datasets import rows
-from codim.datasets.intake import stratified_split
 from codim.errors import UserError
+from codim.intake import rows
+from codim.intake.reading import stratified_split
 
 X = np.random.default_rng(0).normal(size=(24, 3)).round(3)
 Y = np.array(["cat", "<b>$x$", "dog"] * 8)

@@ -13,8 +13,10 @@ import pytest
 from numpy.lib import format as npy
 
 import codim
-from codim.datasets import formats, frames, text
 from codim.errors import UserError
+from codim.intake import delimited as text
+from codim.intake import formats
+from codim.intake import formats as frames
 
 
 def assert_refused_in_little_memory(path, message):
@@ -44,7 +46,7 @@ def test_endless_text(tmp_path, name, piece, message):
     ids=["header", "keys"],
 )
 def test_too_many_columns(tmp_path, monkeypatch, name, content):
-    monkeypatch.setattr("codim.datasets.rows.MOST_VALUES", 10**5)
+    monkeypatch.setattr("codim.intake.rows.MOST_VALUES", 10**5)
     (tmp_path / name).write_text(content)
     assert_refused_in_little_memory(tmp_path / name, "features")
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import codim
-from codim.datasets.folders import files_in
 from codim.errors import UserError
+from codim.intake.files import files_in
 
 X, Y = np.random.default_rng(0).random((12, 3), np.float32), np.arange(12) % 2
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import codim
-from codim.datasets import records
 from codim.errors import UserError
+from codim.intake import formats as records
 
 TABLE = pd.DataFrame(
     {"size": np.random.default_rng(0).random(12).round(3), "town": ["Köln", "a, b"] * 6, "kind": [*"xyz"] * 4}

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import codim
-from codim import store
-from codim.datasets import delimited, rows
-from codim.datasets.columns import Columns
+from codim.cache import store
+from codim.datasets.dataset import Columns
 from codim.datasets.description import Description, read_dataset, write_dataset
-from codim.datasets.features import Choices, rows_of
 from codim.errors import UserError
+from codim.intake import delimited, rows
+from codim.intake.features import Choices, rows_of
 
 rng = np.random.default_rng(0)
 PETS = pd.DataFrame(

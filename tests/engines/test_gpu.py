@@ -7,7 +7,7 @@ import torch
 import codim
 from codim.runtime import seeded_torch, select_device
 from codim.training import checkpoint
-from codim.training.batches import Shuffled
+from codim.training.learners import Shuffled
 from codim.training.loop import epochs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

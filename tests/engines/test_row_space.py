@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 import codim
-from codim.attacks.balls import cube_noise
 from codim.engines import row_space
-from codim.engines.row_space_products import product
-from codim.engines.row_space_training import RowSpaceStep
+from codim.engines.ascent import cube_noise
+from codim.engines.row_space import RowSpaceStep, product
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
 from codim.runtime import seeded_torch
 from codim.training import checkpoint
-from codim.training.batches import Shuffled
-from codim.training.learners import learner_for
+from codim.training.learners import Shuffled, learner_for
 from codim.training.loop import epochs
 
 

@@ -12,16 +12,14 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 import codim
-from codim.attacks.ascent import Ascent, ascend
-from codim.attacks.balls import cube_noise
 from codim.engines import stack as stacks
+from codim.engines.ascent import Ascent, ascend, cube_noise
 from codim.engines.stack_ascent import ascend_stack
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
-from codim.models.logits import Logits
+from codim.models.outputs import Logits
 from codim.training import checkpoint
-from codim.training.batches import Shuffled
-from codim.training.learners import AutogradLearner, learner_for
+from codim.training.learners import AutogradLearner, Shuffled, learner_for
 from codim.training.loop import epochs
 
 

@@ -14,12 +14,12 @@ from project import ROOT
 from torch import nn
 
 import codim
-from codim import store
 from codim.analysis.measurement import Measurement
+from codim.cache import store
 from codim.datasets.dataset import Dataset
 from codim.errors import UserError
+from codim.jobs.drawing import plot_of
 from codim.jobs.job import Job
-from codim.jobs.plotting import plot_of
 from codim.jobs.trial import trials
 
 X, Y = np.random.default_rng(0).random((8, 3), np.float32), np.arange(8) % 3

@@ -13,9 +13,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from codim.jobs.handover import FOLDER_VARIABLE
-from codim.plan.digest import code_of
-from codim.plan.launcher import ONE_THREAD
+from codim.cache.digests import code_of
+from codim.jobs.warm import FOLDER_VARIABLE, ONE_THREAD
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, every job starts cold"),
@@ -24,7 +23,7 @@ pytestmark = [
 
 OFFER = f"""
 import os
-from codim.plan.launcher import offer_warm_starts
+from codim.jobs.warm import offer_warm_starts
 offer_warm_starts(True)
 print(os.environ["{FOLDER_VARIABLE}"], flush=True)
 input()
@@ -136,7 +135,7 @@ def test_modules_are_read_and_checked_in_each_job(run):
         module.write_text(f"print({value})")
         assert run.said("import mine", code={"mine.py": None})[0] == value
     assert "mine.py changed after" in run.said("import mine", 1, code={"mine.py": "0" * 12})[0]
-    assert "which its digest does not cover" in run.said("import codim.datasets.idx", 1)[0]
+    assert "which its digest does not cover" in run.said("import codim.datasets.mnist", 1)[0]
 
 
 @pytest.mark.slow

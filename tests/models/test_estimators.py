@@ -10,9 +10,8 @@ from sklearn.pipeline import make_pipeline
 
 import codim
 from codim.errors import UserError
-from codim.models.choice import as_classifier
-from codim.models.model_inputs import category_names
-from codim.models.tables import FrameCodec
+from codim.models.external.inputs import FrameCodec, category_names
+from codim.models.problem import as_classifier
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.normal(size=(80, 3)), columns=["a", "b c", "d"])

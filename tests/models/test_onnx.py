@@ -18,12 +18,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 import codim
-from codim.datasets.columns import Columns
+from codim.cache.fingerprints import fingerprint
+from codim.datasets.dataset import Columns
 from codim.errors import UserError
-from codim.fingerprints import fingerprint
 from codim.models.classifier import Network
-from codim.models.onnx_model import OnnxModel
-from codim.models.suited import adapt_to_data
+from codim.models.external.adapting import adapt_to_data
+from codim.models.external.onnx import OnnxModel
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(50, 4)).astype(np.float32), RANDOM.normal(size=(4, 2)).astype(np.float32)

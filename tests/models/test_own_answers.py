@@ -20,9 +20,9 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import codim
-from codim.datasets.columns import Columns
+from codim.datasets.dataset import Columns
 from codim.errors import UserError
-from codim.models.suited import adapt_to_data
+from codim.models.external.adapting import adapt_to_data
 
 X = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int)

@@ -13,10 +13,9 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import codim
-from codim.datasets.columns import Columns
+from codim.datasets.dataset import Columns
 from codim.errors import UserError
-from codim.models.class_names import labels_like, places_among
-from codim.models.suited import adapt_to_data
+from codim.models.external.adapting import adapt_to_data, labels_like, places_among
 
 RANDOM = np.random.default_rng(0)
 X, Y, CLASSES = RANDOM.normal(size=(60, 4)).astype(np.float32), np.arange(60) % 3, ["0", "1", "2"]

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from codim.errors import UserError
-from codim.models.weights import load_weights
+from codim.models.external.weights import load_weights
 
 
 def network():

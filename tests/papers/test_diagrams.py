@@ -11,9 +11,11 @@ import pytest
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
-from codim.papers.geometry.theory import bound_plots, diagram_plots, diagrams
-from codim.papers.geometry.theory import bounds as volume_bounds
-from codim.papers.geometry.theory.shape_plots import parts
+from codim.papers.geometry.theory import plots as bound_plots
+from codim.papers.geometry.theory import plots as diagram_plots
+from codim.papers.geometry.theory import tables as diagrams
+from codim.papers.geometry.theory import tables as volume_bounds
+from codim.papers.geometry.theory.plots import parts
 from codim.plots.style import journal_style
 
 FIGURES = [

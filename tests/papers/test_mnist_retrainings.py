@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from codim.analysis.retrainings import accuracy_interval
+from codim.analysis.intervals import accuracy_interval
 from codim.config import Config
-from codim.papers.geometry.checks.certified_plot import mnist_panels
-from codim.papers.geometry.mnist.baseline_plot import baseline_accuracies
-from codim.papers.geometry.mnist.query_plot import query_curves
+from codim.papers.geometry.checks.plots import mnist_panels
+from codim.papers.geometry.mnist.plots import baseline_accuracies, query_curves
 from codim.papers.verdicts import judge_claims
 from codim.targets import catalogue_of
 

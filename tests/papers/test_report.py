@@ -10,8 +10,7 @@ import test_spheres_claims
 from PIL import Image
 
 from codim.papers.claim import CLOSE
-from codim.papers.overview import HEADLINES, overview
-from codim.papers.report import reproduction_page
+from codim.papers.report import HEADLINES, overview, reproduction_page
 from codim.papers.verdicts import CLAIMS, judge_claims
 from codim.plots.page import csv_of
 

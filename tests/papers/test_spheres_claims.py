@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from codim.geometry.caps import cap_distance
+from codim.geometry.error_sets import cap_distance
 from codim.papers.spheres.claims import CLAIMS
 from codim.papers.verdicts import CLAIMS as ALL_CLAIMS
 

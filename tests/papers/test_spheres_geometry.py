@@ -10,10 +10,17 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.special import ndtr
 
-from codim.geometry.caps import cap_distance, cap_distance_normal
+from codim.geometry.error_sets import (
+    cap_distance,
+    cap_distance_normal,
+    ignorable_share,
+    least_error,
+    least_error_normal,
+    log_share,
+    log_share_normal,
+    nearest_errors,
+)
 from codim.geometry.manifolds import Spheres
-from codim.geometry.partial_sums import ignorable_share, least_error, least_error_normal
-from codim.geometry.quadrics import log_share, log_share_normal, nearest_errors
 from codim.papers.spheres.references import cap_bound, closest_pair
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)

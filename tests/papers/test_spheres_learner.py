@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from codim.models.classifier import Network
-from codim.papers.spheres.learner import SphereLearner
+from codim.papers.spheres.data import SphereStream
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
-from codim.papers.spheres.stream import SphereStream
-from codim.papers.spheres.training import sigmoid_cross_entropy
+from codim.papers.spheres.training import SphereLearner, sigmoid_cross_entropy
 from codim.training.learners import AutogradLearner
 from codim.training.recipe import Recipe
 

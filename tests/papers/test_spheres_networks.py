@@ -15,21 +15,15 @@ from codim.config import load_config
 from codim.datasets.dataset import Dataset
 from codim.errors import UserError
 from codim.jobs.trial import Trial
-from codim.models.choice import predict
-from codim.models.classifier import Network
-from codim.models.folding import fuse_batch_norm
+from codim.models.classifier import Network, fuse_batch_norm
+from codim.models.problem import predict
 from codim.papers.spheres import figures as plan
 from codim.papers.spheres.attack import manifold_sweep
-from codim.papers.spheres.data import attack_starts
-from codim.papers.spheres.errors import count_errors, errors_on_spheres
-from codim.papers.spheres.half_spaces import principal_half_spaces
+from codim.papers.spheres.data import SphereStream, attack_starts
+from codim.papers.spheres.measures import boundary_slices, count_errors, errors_on_spheres, principal_half_spaces
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
-from codim.papers.spheres.plots.bound import bound_panels
-from codim.papers.spheres.plots.quadratic import quadratic_panels
-from codim.papers.spheres.plots.relu import relu_panels
+from codim.papers.spheres.plots import bound_panels, quadratic_panels, relu_panels
 from codim.papers.spheres.references import cap_bound, closest_pair, ignorable_input
-from codim.papers.spheres.slices import boundary_slices
-from codim.papers.spheres.stream import SphereStream
 from codim.papers.spheres.training import train_online
 from codim.runtime import seeded_torch
 

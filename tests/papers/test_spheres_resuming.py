@@ -11,9 +11,8 @@ from project import Project
 
 from codim.config import Config
 from codim.errors import UserError
-from codim.papers.spheres.data import attack_starts
+from codim.papers.spheres.data import SphereStream, attack_starts
 from codim.papers.spheres.networks import QuadraticNetwork, relu_network
-from codim.papers.spheres.stream import SphereStream
 from codim.papers.spheres.training import train_online
 from codim.runtime import seeded_torch
 from codim.targets import catalogue_of

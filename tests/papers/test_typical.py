@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib.quiver import Quiver
 
-from codim.papers.geometry.boundaries.field_plots import attack_arrows
-from codim.papers.geometry.boundaries.typical import typical_field, typical_seed
+from codim.papers.geometry.synthetic.plots import attack_arrows, typical_field, typical_seed
 
 
 def paths(progress, collapsed=()):

@@ -5,10 +5,10 @@ import pytest
 import yaml
 from project import ROOT
 
+from codim.cache.digests import code_from, code_of
 from codim.config import Config, load_config
 from codim.config.fields import keys_of
 from codim.errors import UserError
-from codim.plan.digest import code_from, code_of
 from codim.targets import catalogue_of
 
 

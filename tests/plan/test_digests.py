@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
+from codim.cache.digests import ast_digest, code_from
 from codim.errors import UserError
-from codim.imports import ast_digest
-from codim.plan.digest import code_from
 from codim.studies.sources import _model_source
 
 FILES = {
@@ -47,7 +46,7 @@ def test_an_installed_model_is_known_by_its_own_package_alone(folder, monkeypatc
 
 
 def digest(*modules):
-    code = f"from codim.plan.digest import *; print(code_of(Path('a.py'), frozenset({modules!r})).digest)"
+    code = f"from codim.cache.digests import *; print(code_of(Path('a.py'), frozenset({modules!r})).digest)"
     return subprocess.check_output([sys.executable, "-B", "-c", code], text=True)
 
 

@@ -8,12 +8,11 @@ from scipy import stats
 from codim.analysis.intervals import mean_interval, share_interval
 from codim.datasets.dataset import Dataset
 from codim.datasets.synthetic import spheres
-from codim.jobs.baseline import nearest_neighbor
-from codim.jobs.trial import Trial
+from codim.jobs.trial import Trial, nearest_neighbor
 from codim.models.shallow import shallow_network
-from codim.papers.geometry.boundaries.section_plots import section_grid
-from codim.papers.geometry.boundaries.sections import cross_sections
-from codim.papers.geometry.mnist.queries import accuracy_by_queries
+from codim.papers.geometry.mnist.measures import accuracy_by_queries
+from codim.papers.geometry.synthetic.measures import cross_sections
+from codim.papers.geometry.synthetic.plots import section_grid
 from codim.plots.accuracy import accuracy_panels
 from codim.plots.labels import unhealthy_runs
 from codim.plots.page import figure_files

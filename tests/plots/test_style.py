@@ -14,12 +14,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from codim import store
+from codim.cache import store
 from codim.config import Config
 from codim.errors import UserError
-from codim.papers.latex import escape_latex, verdict_table
+from codim.papers.report import escape_latex, verdict_table
 from codim.papers.verdicts import CLAIMS
-from codim.plan.presentation import Presentation
+from codim.plan.catalogue import Presentation
 from codim.plots.page import figure_files
 from codim.plots.style import COLOURS, legend_below, panels, series_style
 from codim.provenance import commit, provenance

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from codim.errors import UserError
-from codim.results.choosing import matching, refuse_several
+from codim.results.run import matching, refuse_several
 
 ROWS = [
     {"codim": codim, "norm": norm, "seed": seed, "noise": 0.3, "variant": None, "_file": codim}

@@ -8,8 +8,8 @@ import pytest
 import yaml
 from project import TINY
 
+from codim.cache.files import Ledger
 from codim.cli import main
-from codim.files import Ledger
 from codim.results.folder import config_values, plan_targets, target_named
 
 

@@ -10,12 +10,11 @@ import pytest
 import torch
 
 import codim
-from codim import store
+from codim.cache import store
 from codim.datasets.description import Description, read_dataset
-from codim.jobs.accuracy import accuracy_under_attack
-from codim.jobs.baseline import nearest_neighbor
+from codim.jobs.evaluation import accuracy_under_attack
 from codim.jobs.job import Job
-from codim.jobs.trial import trials
+from codim.jobs.trial import nearest_neighbor, trials
 from codim.runtime import seeded_torch
 
 FILES = Path(__file__).parent / "0.2.0"

@@ -7,9 +7,9 @@ from sklearn.datasets import load_digits
 
 from codim.analysis.intervals import paired_interval
 from codim.analysis.measurement import Measurement
-from codim.studies.comparison import Comparison, budgets_following, hairline
-from codim.studies.suspects import suspects
-from codim.studies.words import format_budget
+from codim.studies.findings import Comparison, budgets_following, hairline
+from codim.studies.measures import suspects
+from codim.studies.summary import format_budget
 
 
 def compared(budgets=None, fail_under=(), accept_attacks=False, **ends):

@@ -12,7 +12,7 @@ from torch import nn
 
 import codim
 from codim.datasets.dataset import Dataset
-from codim.studies.budgets import choose_budgets
+from codim.studies.networks import choose_budgets
 
 METRICS = {2: "euclidean", "inf": "chebyshev"}
 NOISE = 1e-4  # a coordinate; well below the gaps between neighbours

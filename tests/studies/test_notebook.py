@@ -24,7 +24,8 @@ from codim.attacks.worst_case import Attacks
 from codim.errors import UserError
 from codim.models.classifier import Network
 from codim.models.structure import Structure
-from codim.studies import given, notebook
+from codim.studies import measures as given
+from codim.studies import notebook
 from codim.studies.sources import input_source
 
 

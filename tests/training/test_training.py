@@ -11,12 +11,11 @@ import codim
 from codim.datasets.dataset import Dataset
 from codim.datasets.synthetic import planes, spheres
 from codim.errors import UserError
-from codim.models.weights import load_weights
+from codim.models.external.weights import load_weights
 from codim.runtime import seeded_torch, select_device
 from codim.training import checkpoint
-from codim.training.batches import Shuffled
-from codim.training.loop import epochs
-from codim.training.retraining import retrain, training_status
+from codim.training.learners import Shuffled
+from codim.training.loop import epochs, retrain, training_status
 
 CIRCLES = spheres(1, 9, 40)
 

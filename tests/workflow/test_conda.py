@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from project import ROOT, Project
 
 import codim
-from codim.plan import conda
+from codim.plan import directives as conda
 
 CONDA = """#!/bin/bash
 case $1 in

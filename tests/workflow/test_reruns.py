@@ -47,7 +47,7 @@ def test_moving_touching_and_commenting_rerun_nothing(project):
     [
         pytest.param("plots/style.py", {"figure": 1}, marks=pytest.mark.slow),
         ("jobs/evaluation.py", {"evaluate": 2, "figure": 1}),
-        pytest.param("engines/relu_search.py", {"evaluate": 1, "figure": 1}, marks=pytest.mark.slow),
+        pytest.param("certify/relu_l2_search.py", {"evaluate": 1, "figure": 1}, marks=pytest.mark.slow),
         ("training/recipe.py", {"train": 1, **AFTER_TRAINING}),
     ],
 )
@@ -81,7 +81,7 @@ def test_the_configs_own_code_is_not_part_of_any_digest(project):
         return set(re.findall(r"data/models/\S+\.h5", listing))
 
     before = names()
-    project.change_module("config/mnist.py")
+    project.change_module("config/papers.py")
     assert names() == before != set()
 
 

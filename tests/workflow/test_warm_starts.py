@@ -10,7 +10,7 @@ import psutil
 import pytest
 from project import ROOT, TINY, Project
 
-from codim.plan.launcher import ONE_THREAD
+from codim.jobs.warm import ONE_THREAD
 
 PROBE = """
 def declare(config):

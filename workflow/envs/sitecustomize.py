@@ -1,6 +1,6 @@
 """Lends a job in a conda environment the codim that planned it, and none of the libraries installed beside that.
 
-Python runs this file at its start, since `codim.plan.conda` puts its folder on PYTHONPATH.
+Python runs this file at its start, since `codim.plan.directives` puts its folder on PYTHONPATH.
 """
 
 import os

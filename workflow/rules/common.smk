@@ -5,15 +5,15 @@ from pathlib import Path
 from snakemake.settings.types import DeploymentMethod
 
 import codim
-from codim.watch import Watch
+from codim.cache.watch import Watch
 
 with Watch().imports():  # from their source, which is what the digests describe
     from codim.config import load_config, refuse_repeated_keys
     from codim.errors import UserError
     from codim.plan.artifact import SCRIPTS
     from codim.plan.directives import WorkflowRun, Stage
-    from codim.plan.launcher import offer_warm_starts
-    from codim.plan.triggers import rerun_by_digest
+    from codim.jobs.warm import offer_warm_starts
+    from codim.plan.directives import rerun_by_digest
     from codim.targets import catalogue_of
 
     try:
@@ -27,7 +27,7 @@ os.environ.update(CODIM_PYTHON=sys.executable)  # for the jobs, and the cluster 
 ENVIRONMENT, JOB_PYTHON = str(SCRIPTS.parent / "envs" / "codim.yaml"), '"$CODIM_PYTHON"'
 IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 if IN_CONDA:
-    from codim.plan.conda import environment_file, python_command
+    from codim.plan.directives import environment_file, python_command
 
     ENVIRONMENT, JOB_PYTHON = environment_file(), python_command()
 # -P keeps the working folder from hiding a library. tee shows a long job's progress as it logs it.

@@ -1,4 +1,4 @@
-from codim.studies.names import FOLDER as STUDIES
+from codim.studies.sources import FOLDER as STUDIES
 
 
 rule intake:

@@ -1,6 +1,6 @@
 """Make adversarial examples, one retraining at a time."""
 
-from codim import store
+from codim.cache import store
 from codim.jobs.attacking import examples_of
 from codim.jobs.job import Job
 from codim.jobs.trial import trials

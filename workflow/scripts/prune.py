@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from codim import store
+from codim.cache import store
 
 remove = "--remove" in sys.argv
 paths = [path for path in map(Path, json.load(sys.stdin)) if store.wrote(path)]

@@ -3,7 +3,7 @@
 import json
 
 from codim.jobs.job import Job
-from codim.papers.latex import verdict_table
+from codim.papers.report import verdict_table
 from codim.plots.page import read_figure_table
 from codim.provenance import provenance
 

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from codim.geometry.decision_axis import axis_crossings
-from codim.geometry.hypotheses import check_positive, check_whole
 from codim.geometry.manifolds import Circles, Planes
+from codim.geometry.norms import check_positive, check_whole
 
 
 def boundary_convergence(

@@ -1,28 +1,109 @@
-"""FGSM, BIM and PGD for any torch classifier, under L2 or L∞."""
+"""FGSM, BIM and PGD, by codim's own steps or by those of cleverhans."""
 
 import copy
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, AscentResult, ascend
-from codim.attacks.balls import cube_noise
 from codim.attacks.paths import default_step, falls_short
-from codim.attacks.reference import Backend, ascend_cleverhans
-from codim.attacks.rounding import in_callers_type, is_too_coarse
+from codim.engines.ascent import Ascent, AscentResult, Ball, ascend, cube_noise, lengths
 from codim.engines.choice import fast_engine
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Network, as_network
-from codim.models.logits import as_tensor, batch_size, largest_of
+from codim.models.outputs import Logits, as_tensor, batch_size, largest_of
+from codim.points import is_table
 from codim.progress import Progress
+from codim.runtime import Scalar
+
+
+def is_too_coarse(largest: float, step_size: float) -> bool:
+    """Whether float32 would round a step by more than 1%, on a feature as large as this."""
+    return largest * 2**-23 > 0.01 * step_size > 0
+
+
+def in_callers_type(x: Any, start: Tensor, end: Tensor, threat: Threat) -> Any:
+    """The caller's `x`, moved as the attack moved from `start` to `end`."""
+    own = x if isinstance(x, Tensor) else as_tensor(x)
+    if own.dtype == end.dtype:
+        moved = end if own.is_cpu and end.is_cpu else end.to(own.device)
+    else:
+        whole_numbers_become = torch.float32 if isinstance(x, Tensor) else torch.float64
+        moved = _add_offset(own.detach(), (end - start).to(own.device), threat, whole_numbers_become)
+    if not is_table(x):
+        return moved if isinstance(x, Tensor) else moved.numpy()
+    table = x.copy()
+    for place, column in enumerate(moved.numpy().T):
+        if not np.array_equal(column, table.iloc[:, place]):  # an untouched column keeps its type
+            table.isetitem(place, column)
+    return table
+
+
+def _add_offset(x: Tensor, offset: Tensor, threat: Threat, otherwise: torch.dtype) -> Tensor:
+    """Add `offset` to `x`, in the precision of `x`. No feature is rounded away from where it was."""
+    dtype, exact = x.dtype if x.is_floating_point() else otherwise, x.double()
+    wanted = Ball(exact, np.inf, threat).clip_to_box(exact + offset)
+    if dtype == torch.float64:
+        return wanted
+    moved = wanted.to(dtype)
+    moved = torch.where((moved - exact).abs() > (wanted - exact).abs(), moved.nextafter(x.to(dtype)), moved)
+    if lengths(moved - exact).sum() < 0.9 * lengths(wanted - exact).sum():
+        warnings.warn(
+            f"x is too coarse in {dtype} to hold the attack's changes, so robustness is overstated. "
+            "Give it in a higher precision.",
+            stacklevel=5,
+        )
+    return moved
+
+
+Backend = Literal["codim", "cleverhans"]
+
+
+def ascend_cleverhans(
+    logits: Logits, x: Tensor, y: Tensor, budgets: Sequence[Scalar], ascent: Ascent, noise: Tensor | None
+) -> AscentResult:
+    """cleverhans's PGD, rebuilt from its steps and detached after each: its own L2 loop leaks memory.
+
+    It takes cleverhans's step, whose gradient can underflow, and adds to the parameters' `.grad`.
+    """
+    # Imported here because it hashes its own source on import, which every job would pay for.
+    from cleverhans.torch.attacks.fast_gradient_method import fast_gradient_method
+    from cleverhans.torch.utils import clip_eta
+
+    threat = ascent.threat
+    allowed = Ball(x, math.inf, threat)
+    low, high = threat.bounds if threat.bounds and threat.uniform else (None, None)
+    step_norm = float("inf") if ascent.rule == "sign" else threat.norm
+
+    def confined(offset: Tensor, eps: float) -> Tensor:
+        offset = offset if threat.uniform else allowed.clip_to_box(x + offset) - x
+        return allowed.clip_to_box(x + clip_eta(offset, threat.norm, eps))
+
+    def model(points: Tensor) -> Tensor:
+        return logits(points if allowed.movable is None else points.where(allowed.movable, x))
+
+    points, stalled = [], []
+    for eps in map(float, budgets):
+        point = x if noise is None else confined(eps * noise, eps)
+        stuck = torch.zeros_like(y, dtype=torch.bool)
+        for step in range(ascent.steps if eps else 0):
+            # A lone step is FGSM, whose length is the budget.
+            size = min(eps, float(ascent.step_size)) if ascent.steps == 1 else float(ascent.step_size)
+            moved = fast_gradient_method(model, point, size, step_norm, low, high, y).detach()
+            if step + 1 == ascent.steps:
+                stuck = (moved == point).flatten(1).all(1)
+            point = confined(moved - x, eps)
+        points.append(point)
+        stalled.append(stuck)
+    return AscentResult(torch.stack(points), torch.stack(stalled))
+
 
 _BATCHES_A_REPORT = 4
 

@@ -7,12 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.attacks.ascent import BAD_GRADIENT, Ascent, ascend
-from codim.attacks.balls import Ball, lengths
+from codim.engines.ascent import BAD_GRADIENT, Ascent, Ball, ascend, lengths
 from codim.geometry.threat import Bounds, Threat
-from codim.models.classifier import Network, as_network
-from codim.models.folding import fuse_batch_norm
-from codim.models.logits import Logits, batch_size, check_labels, lead_of
+from codim.models.classifier import Network, as_network, fuse_batch_norm
+from codim.models.outputs import Logits, batch_size, check_labels, lead_of
 
 _HALVINGS = 5
 _LEAST_LEAD = 1e-4  # of a wrong logit over the true one, so that rounding does not undo an error

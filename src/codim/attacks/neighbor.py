@@ -7,12 +7,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn.functional import embedding_bag
 
-from codim.attacks.balls import Ball, steepest
 from codim.attacks.paths import default_step
+from codim.engines.ascent import Ball, steepest
 from codim.geometry.norms import NormLike
-from codim.geometry.points import as_array, as_labels, as_points, is_table
 from codim.geometry.threat import Bounds, Threat
 from codim.models.nearest_neighbor import NearestNeighbor
+from codim.points import as_array, as_labels, as_points, is_table
 
 
 def neighbor_attack(

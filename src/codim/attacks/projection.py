@@ -8,13 +8,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from codim.attacks.balls import Ball
+from codim.engines.ascent import Ball
 from codim.engines.stack import labeller
 from codim.geometry.norms import NormLike
 from codim.geometry.threat import Bounds
-from codim.models.choice import Problem
 from codim.models.classifier import are_wrong
-from codim.models.logits import as_tensor, batch_size
+from codim.models.outputs import as_tensor, batch_size
+from codim.models.problem import Problem
 from codim.progress import Progress
 
 

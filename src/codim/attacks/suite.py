@@ -15,14 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codim.attacks.balls import Ball, cube_noise
-from codim.attacks.minimum_norm import SmallestFound, labels_of, slope_of
-from codim.attacks.searches import MARGIN, Search, Shrinking
-from codim.attacks.stages import Stages
+from codim.attacks.queries import Stages
+from codim.attacks.searches import MARGIN, Search, Shrinking, SmallestFound, labels_of, slope_of
+from codim.engines.ascent import Ball, cube_noise
 from codim.geometry.norms import dual
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
-from codim.models.logits import batch_size, check_labels, lead_of
+from codim.models.outputs import batch_size, check_labels, lead_of
 
 # The aimed attacks: their steps, how far beyond its limit a class may seem to lie, and the most classes a point
 # has on average.

@@ -14,10 +14,10 @@ from codim.attacks.searches import MARGIN
 from codim.attacks.suite import Suite
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
-from codim.geometry.points import as_array, as_points
 from codim.geometry.threat import Bounds, Threat
-from codim.models.choice import Problem
 from codim.models.classifier import Classifier, are_wrong, as_network
+from codim.models.problem import Problem
+from codim.points import as_array, as_points
 
 _MOST_VALUES, _MOST_OTHERS = 2**23, 2000  # in a block of points, and rows to head for
 _MOST_SCORES = 2**20  # in a block of points, which has one for each class

@@ -11,12 +11,12 @@ from codim.attacks.worst_case import Attacks, WorstCase
 from codim.certify.networks import confirmed_radii
 from codim.certify.radius import Radius, beyond
 from codim.geometry.norms import NormLike
-from codim.geometry.points import as_array
 from codim.geometry.threat import Bounds, Threat
-from codim.models.choice import Problem
 from codim.models.classifier import Classifier
-from codim.models.preprocessing import Unreadable
+from codim.models.external.inputs import Unreadable
+from codim.models.problem import Problem
 from codim.models.structure import Structure
+from codim.points import as_array
 
 Method = Literal["solver", "attacks", "both"]
 

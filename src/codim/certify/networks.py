@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from codim.certify.radius import MATERIAL
 from codim.geometry.norms import dual
 from codim.geometry.threat import Threat
-from codim.models.affine import Affine
-from codim.models.logits import check_labels, lead_of
+from codim.models.outputs import check_labels, lead_of
+from codim.models.structure import Affine
 from codim.progress import Progress
 
 _CLOSE, _FAR = 1e-6, 1e-3  # shares of the radius by which a witness lies beyond it

@@ -7,7 +7,7 @@ import highspy
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.engines.halfspaces import halfspace_distance
+from codim.certify.linear import halfspace_distance
 
 TOLERANCE = 1e-10  # Absolute: callers scale their problems to about 1.
 NEWTON_STEPS = 50

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.blocks import for_each_block
-from codim.engines.relu_search import nearest_errors
+from codim.certify.relu_l2_search import nearest_errors
+from codim.kernels import for_each_block
 from codim.progress import Progress
 
 NODES = 10_000

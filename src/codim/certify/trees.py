@@ -1,23 +1,177 @@
 """The radii of decision trees, forests and boosted trees, with witnesses that the model itself gets wrong."""
 
+import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.blocks import for_each_block
 from codim.certify.radius import MATERIAL
-from codim.certify.trees_cells import cells_of
-from codim.certify.trees_search import CellSearch
-from codim.engines.tree_bound import Contest
-from codim.geometry.points import as_points
+from codim.certify.trees_kernel import CHEAPER, LEAF, Contest, search
 from codim.geometry.threat import Threat
-from codim.models.estimators import Estimator
-from codim.models.preprocessing import Slopes, Unreadable
-from codim.models.readings import EstimatorParts
-from codim.models.trees import Ensemble
+from codim.kernels import for_each_block
+from codim.models.external.estimators import Estimator, EstimatorParts
+from codim.models.external.inputs import Slopes, Unreadable
+from codim.models.external.trees import Ensemble
+from codim.points import as_points
 from codim.progress import Progress
+
+_TINY = 2.0**-120  # Smaller magnitudes count as 0, since a processor may be set to flush them.
+
+
+class Cells(NamedTuple):
+    """The cells of the free features that some split depends on. They are numbered through all those features."""
+
+    features: NDArray  # (f,): their indices in a point
+    owner: NDArray  # (cells,): an index into `features`
+    least: NDArray  # (cells,): the least value in it
+    most: NDArray
+    feature: NDArray  # (nodes,): as `Contest.feature`
+    cut: NDArray  # (nodes,): the last cell that goes left
+    constant: NDArray  # the splits whose side no change can alter
+
+    def holding(self, points: NDArray) -> NDArray:
+        """The cells (n, f) of `points` (n, d)."""
+        starts = np.searchsorted(self.owner, np.arange(len(self.features) + 1))
+        cells = np.empty((len(points), len(self.features)), np.int64)
+        for place, feature in enumerate(self.features):
+            first = starts[place]
+            cells[:, place] = first + np.searchsorted(self.most[first : starts[place + 1]], points[:, feature])
+        return cells
+
+
+def cells_of(
+    trees: Ensemble, slopes: Slopes, free: NDArray, numbers: Callable[[NDArray], NDArray], x: NDArray
+) -> Cells:
+    """Cut the `free` features (d,) into cells. `numbers` takes points like `x` (d,) to what the trees compare."""
+    matrix = slopes.matrix.multiply(free).tocsr()
+    matrix.eliminate_zeros()
+    splits = np.flatnonzero(trees.column >= 0)
+    moves = np.diff(matrix.indptr)[trees.column[splits]]
+    moving, constant = splits[moves > 0], splits[moves == 0]
+    if moves.max(initial=0) > 1 or (matrix.data[matrix.indptr[trees.column[moving]]] < 0).any():
+        raise Unreadable("its trees split on mixtures of features")
+    # As complex numbers, pairs sort by their first part and then their second.
+    tests, test_of = np.unique(
+        trees.column[moving] + 1j * trees.threshold[moving].clip(-1e300, 1e300), return_inverse=True
+    )
+    columns = tests.real.astype(int)
+    sources, gains = matrix.indices[matrix.indptr[columns]], matrix.data[matrix.indptr[columns]]
+    edges = _last_to_the_left(numbers, x, columns, tests.imag, sources, gains)
+    cuts, cut_of = np.unique(sources + 1j * edges.astype(float), return_inverse=True)
+    features, owner = np.unique(cuts.real.astype(int), return_inverse=True)
+    left_cell = np.arange(len(cuts)) + owner
+    least, most = (np.full(len(cuts) + len(features), end) for end in (-np.inf, np.inf))
+    most[left_cell], least[left_cell + 1] = cuts.imag, np.nextafter(cuts.imag.astype(x.dtype), x.dtype.type(np.inf))
+    least[left_cell[cuts.imag == 0] + 1], least[left_cell[cuts.imag == -_TINY] + 1] = _TINY, 0
+    feature, cut = np.full(len(trees.column), LEAF), np.zeros(len(trees.column), np.int64)
+    feature[moving], cut[moving] = owner[cut_of[test_of]], left_cell[cut_of[test_of]]
+    feature[constant] = -2 - np.arange(len(constant))
+    owners = np.repeat(np.arange(len(features)), np.bincount(owner) + 1)
+    return Cells(features, owners, least, most, feature, cut, constant)
+
+
+def _last_to_the_left(
+    numbers: Callable[[NDArray], NDArray],
+    x: NDArray,
+    columns: NDArray,
+    thresholds: NDArray,
+    sources: NDArray,
+    gains: NDArray,
+) -> NDArray:
+    """Find the greatest value of each test's source feature that passes the test.
+
+    A point often lies exactly on a threshold, where rounding in any step decides its side. So the slope only says
+    roughly where to look, and bisection through the model's own steps finds the very float.
+    """
+    at_x = np.nan_to_num(numbers(x[None])[0, columns])
+    # A split between all numbers and the missing ones has an enormous threshold, which no point gets near.
+    remote = np.abs(thresholds) > 1e30
+    change = (np.where(remote, at_x, thresholds) - at_x) / gains
+    guess, doubt = x[sources] + change, 1e-5 * (np.abs(x[sources]) + np.abs(change) + (np.abs(at_x) + 1) / gains)
+    order = np.argsort(sources, kind="stable")
+    rows = np.empty(len(sources), int)  # each probe tests one threshold of every feature
+    rows[order] = np.arange(len(sources)) - np.searchsorted(sources[order], sources[order])
+    probes = np.tile(x, (rows.max(initial=0) + 1, 1))
+
+    def passes(ranks: NDArray) -> NDArray:
+        probes[rows, sources] = _flip_bits(ranks).view(x.dtype)
+        return numbers(probes)[rows, columns] <= thresholds
+
+    low, high = (_flip_bits((guess + side * doubt).astype(x.dtype).view(f"i{x.itemsize}")) for side in (-1, 1))
+    if not (remote | (passes(low) & ~passes(high))).all():
+        raise Unreadable("its splits are not where its steps should put them")
+    while ((middle := (low >> 1) + (high >> 1) + (low & high & 1)) > low).any():
+        passed = passes(middle)
+        low, high = np.where(passed, middle, low), np.where(passed, high, middle)
+    edges = _flip_bits(low).view(x.dtype)
+    edges = np.where(np.abs(edges) < _TINY, -_TINY * (low < 0), edges)
+    return np.where(remote, np.sign(thresholds) * 1e30, edges).astype(x.dtype)
+
+
+def _flip_bits(bits: NDArray) -> NDArray:
+    """Turn floats' bits into integers that sort as the floats do, and back."""
+    return np.where(bits < 0, np.iinfo(bits.dtype).min - bits, bits)
+
+
+_GLANCE = 1 / 100  # the share of the work that a hasty search may take
+_NEAR = 1.1  # hasty searches end when the distances that failed and succeeded are within this ratio
+_ATTEMPTS = 3  # at a lower bound, when the radius stays open
+
+
+class CellSearch:
+    """Searches one point's `contests` in the cells from `low` to `high`. Costs are as in `engines.tree_bound`."""
+
+    def __init__(
+        self, contests: list[Contest], low: NDArray, high: NDArray, work: float, scratch: NDArray, progress: Progress
+    ) -> None:
+        self.contests, self.low, self.high, self.work, self.scratch = contests, low, high, work, scratch
+        self.progress = progress
+        self.proved, self.cheapest, self.error = np.zeros(len(contests)), math.inf, low.copy()
+        costs, self.power = contests[0].costs, 1 + contests[0].squared
+        self.ceiling = 2 * np.maximum(costs[low], costs[high]).sum() + 1  # above the cost of any point
+
+    def run(self) -> float:
+        """Search, and return a cost below which there is no error. It is `cheapest` if the search has closed."""
+        glance, failed, budget = _GLANCE * self.work, 0.0, 1e-300
+        while self.cheapest == math.inf and failed < self.ceiling:
+            beyond = self._try(budget, glance, hasty=True)
+            if self.cheapest == math.inf:
+                failed, budget = budget, max(2**self.power * budget, beyond / CHEAPER if beyond < math.inf else 0)
+        while failed * _NEAR**self.power < self.cheapest < math.inf and failed > 1e-300:
+            self._try(budget := (failed + self.cheapest) / 2, glance, hasty=True)
+            failed = budget if self.cheapest >= budget else failed
+        self._try(too_hard := self._goal(), self.work * 0.6)
+        for left in range(_ATTEMPTS, 0, -1):
+            if self.proved.min() < self._goal():
+                self._try(budget := (self.proved.min() + min(too_hard, self._goal())) / 2, self.work / left)
+                too_hard = budget if self.proved.min() < budget else too_hard
+        return self.cheapest if self.proved.min() >= self._goal() else float(self.proved.min())
+
+    def _goal(self) -> float:
+        return min(self.ceiling, self.cheapest * CHEAPER)
+
+    def _try(self, budget: float, work: float, hasty: bool = False) -> float:
+        """Search below `budget` for each rival that is still open there. Returns the least cost that it ruled out."""
+        beyond, rivals = math.inf, np.flatnonzero(self.proved < min(budget, self._goal()))
+        for place, rival in enumerate(rivals):
+            budget, share = min(budget, self._goal()), max(work / (len(rivals) - place), 1.0)
+            contest = self.contests[rival]
+            closed, cost, error, ruled_out, done = search(
+                contest, self.low, self.high, budget, share, hasty, self.scratch, self.progress.state
+            )
+            self.progress.advance(0)
+            work, self.work, beyond = work - done, self.work - done, min(beyond, ruled_out)
+            if cost < self.cheapest:
+                self.cheapest, self.error = cost, error
+            if closed:
+                self.proved[rival] = min(budget, cost * CHEAPER)
+            if hasty and cost < math.inf:
+                break
+        return beyond
+
 
 WORK = 4e7  # visits to a split, for one point
 _MOST_VALUES = 2**21  # in the arrays of a block of points

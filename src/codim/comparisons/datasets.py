@@ -9,8 +9,8 @@ import numpy as np
 
 from codim.datasets.dataset import Dataset
 from codim.geometry.manifolds import Manifold, Planes
-from codim.jobs.contract import Contract
 from codim.jobs.datasets import check_dataset
+from codim.jobs.job import Contract
 
 
 def sample(manifold: Callable[[], Manifold], samples: int, noise: float, seed: int = 0) -> Dataset:

@@ -1,4 +1,4 @@
-"""A comparison's robust accuracy against the budget, with 1-NN's beside it."""
+"""A comparison's robust accuracy against the budget, with 1-NN's beside it, and the intervals that its CSV shows."""
 
 import math
 import textwrap
@@ -6,12 +6,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from codim.analysis.intervals import accuracy_interval
 from codim.plots.accuracy import draw_curve, finish_axes, shared_legend
 from codim.plots.labels import describe
 from codim.plots.style import GREY, panels, series_style
+
+
+def with_intervals(table: pd.DataFrame, *, keys: Sequence[str]) -> pd.DataFrame:
+    """Put the settings `keys` first, and give each healthy row its curve's `mean`, `low` and `high` at its budget."""
+    table = table[[*keys, *table.columns.drop(list(keys))]].assign(mean=np.nan, low=np.nan, high=np.nan)
+    for _, rows in table[table["status"] == "ok"].groupby([*keys, "classifier", "epsilon"], dropna=False):
+        interval = accuracy_interval(rows["accuracy"], int(rows["n_points"].iloc[0]))
+        table.loc[rows.index, ["mean", "low", "high"]] = list(interval)
+    return table
+
 
 _LETTERS_AN_INCH = 14  # of a title
 _LEAST_INCHES_A_PANEL = 1.5

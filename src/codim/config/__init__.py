@@ -10,13 +10,26 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from codim.config.comparison import Architectures, Comparison, Comparisons
 from codim.config.fields import Rising, Section, keys_of
-from codim.config.mnist import Mnist
-from codim.config.spheres import Spheres
+from codim.config.papers import Circles, Evaluation, Mnist, Planes, Spheres, Tradeoff, Training
 from codim.config.study import Study, StudyName
-from codim.config.style import Style
-from codim.config.synthetic import Circles, Evaluation, Planes, Training
-from codim.config.tradeoff import Tradeoff
 from codim.errors import UserError
+
+
+class Style(Section):
+    width: Annotated[float, Field(ge=2, le=40)] | None = None
+    """The width of every figure, in inches. If it is unset, the width comes from your Matplotlib style, or else is
+    7."""
+    font: Annotated[str, Field(min_length=1)] | None = None
+    """The name of an installed font, or `serif`, `sans-serif` or `monospace`. If it is unset, the font comes from your
+    Matplotlib style, or else is DejaVu Sans."""
+    font_size: Annotated[float, Field(ge=4, le=40)] | None = None
+    """The size of labels and titles, in points. Ticks, legends and footnotes scale with it. If it is unset, the size
+    comes from your Matplotlib style, or else is 8.64."""
+    footnotes: bool = True
+    """Whether to print each figure's notes under it. Either way, they are in its metadata and in the report."""
+    sheet: Path | None = None
+    """A Matplotlib style, given as a `.mplstyle` file or as a name such as `ggplot`. It overrides your
+    `matplotlibrc`."""
 
 
 class Config(Section):

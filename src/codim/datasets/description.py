@@ -7,9 +7,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from codim import store
-from codim.datasets.columns import Columns
-from codim.datasets.dataset import Dataset
+from codim.cache import store
+from codim.datasets.dataset import Columns, Dataset
 
 _DATASET_ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 

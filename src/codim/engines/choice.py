@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from codim.attacks.ascent import Ascent, AscentResult, Engine
+from codim.engines.ascent import Ascent, AscentResult, Engine
 from codim.engines.stack import stack_of
 from codim.models.classifier import Network
-from codim.models.logits import check_labels
+from codim.models.outputs import check_labels
 
 
 def fast_engine(

@@ -14,7 +14,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from codim.engines.row_space_vectors import (
+from codim.engines.vectors import (
     BLOCK,
     LANES,
     capped,

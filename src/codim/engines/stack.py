@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from codim.blocks import for_each_block, thread_count
 from codim.errors import NonFiniteScores
+from codim.kernels import for_each_block, thread_count
 from codim.models.classifier import Classifier
-from codim.models.logits import BAD_LOGITS
+from codim.models.outputs import BAD_LOGITS
 from codim.models.structure import Structure, with_two_logits
 
 _CACHED_VALUES = 2**16
@@ -72,7 +72,7 @@ def stack_of(structure: Structure, x: Tensor) -> Stack | None:
     """The network on points like `x`, if it is made of the layers here and runs on the CPU."""
     if not (structure.arrays and x.is_cpu):
         return None
-    from codim.engines.dense import Dense
+    from codim.engines.updates import Dense
 
     layers: list[Layer] = [_Rearrange((0, 2, 3, 1))] if structure.front else []
     shape, widest, multiply_adds = tuple(x.shape[1:]), x.shape[1:].numel(), 0

@@ -10,11 +10,10 @@ import numpy as np
 from contourpy import contour_generator
 from numpy.typing import ArrayLike, NDArray
 
-from codim.geometry.hypotheses import as_exponent, check_positive, check_whole
-from codim.geometry.norms import NormLike
-from codim.geometry.points import as_labels, as_points
+from codim.geometry.norms import NormLike, as_exponent, check_positive, check_whole
 from codim.geometry.separation import class_separation, searcher, without_constants
 from codim.neighbors.search import suits_tree
+from codim.points import as_labels, as_points
 
 Window = tuple[float, float, float, float]  # left, right, bottom, top
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.points import as_points
 from codim.geometry.separation import first_copies
 from codim.neighbors.search import NeighborSearch
+from codim.points import as_points
 
 FEWEST_POINTS = 20
 _NEIGHBORS, _PARTS = 20, 5

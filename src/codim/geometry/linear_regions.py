@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.hypotheses import check_below_reach, check_radii, check_whole
+from codim.geometry.norms import check_below_reach, check_radii, check_whole
 from codim.geometry.volumes import log_ball_volume
 
 

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codim.blocks import for_each_block
-from codim.geometry.hypotheses import check_radii, check_whole
-from codim.geometry.points import as_points
+from codim.geometry.norms import check_radii, check_whole
+from codim.kernels import for_each_block
+from codim.points import as_points
 
 _MOST_STEPS = 5000
 _BLOCK_VALUES = 2**14  # a step's dozen temporaries then stay in the cache

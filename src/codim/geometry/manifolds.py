@@ -1,4 +1,4 @@
-"""The paper's manifolds (sections 4 and 8.1), in any dimension and codimension, and with any number of classes."""
+"""The paper's manifolds (sections 4 and 8.1), tori and Swiss rolls, with any codimension and number of classes."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,8 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from codim.geometry.hypotheses import check_whole
-from codim.geometry.norms import NormLike, as_norm
+from codim.geometry.norms import NormLike, as_norm, check_whole
 from codim.geometry.sampling_conditions import grid_side
 
 Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
@@ -197,3 +196,70 @@ class Planes(Manifold):
     def _tangent_part(self, x: NDArray, vectors: NDArray) -> NDArray:
         along_plane = np.arange(self.ambient_dimension) < self.dimension
         return vectors * along_plane
+
+
+_GAP = 2.0
+
+
+class Tori(Hypersurfaces):
+    """Nested tori in the first three of 2 + `codim` features, one for each class. The innermost is class 0.
+
+    They are tubes of radii 1, 3, 5… around one circle.
+    """
+
+    def __init__(self, codim: int = 1, classes: int = 2) -> None:
+        super().__init__(2, codim, classes)
+        self.radii = 1 + _GAP * np.arange(self.classes)
+        self.core_radius = self.radii[-1] + _GAP  # which leaves the outermost a hole
+
+    def reach(self, norm: NormLike = 2) -> float:
+        return reach_across(_GAP, norm, 3)
+
+    def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
+        around, share = np.random.default_rng(seed).uniform(-np.pi, np.pi, (2, self.classes, per_class))
+        radius = self.radii[:, None]
+        # The area up to the angle θ around the tube grows as θ + ratio·sin θ. Newton's method inverts that.
+        ratio, angle = radius / self.core_radius, share
+        for _ in range(20):
+            angle = angle - (angle + ratio * np.sin(angle) - share) / (1 + ratio * np.cos(angle))
+        out = self.core_radius + radius * np.cos(angle)
+        return self._embed(*np.stack([out * np.cos(around), out * np.sin(around), radius * np.sin(angle)], -1))
+
+    def _normal(self, x: NDArray) -> NDArray:
+        flat = x * [1, 1, 0]
+        return x - self.core_radius * flat / np.linalg.norm(flat, axis=-1, keepdims=True)
+
+
+_HALF_SIDE = 5.0
+_FIRST_ANGLE, _LAST_ANGLE = np.pi, 4 * np.pi
+
+
+class SwissRolls(Hypersurfaces):
+    """Interleaved spirals of 1.5 turns in the first two features, one for each class, and 2 apart.
+
+    Each is drawn out from −5 to 5 along `dimension` − 1 further features. The spirals are involutes of one circle.
+    Unlike Archimedes's spirals those are parallel, so the reach is known exactly.
+    """
+
+    def __init__(self, codim: int = 1, dimension: int = 2, classes: int = 2) -> None:
+        super().__init__(dimension, codim, classes)
+        self.base_radius = _GAP * self.classes / (2 * np.pi)
+
+    def reach(self, norm: NormLike = 2) -> float:
+        return reach_across(_GAP, norm, 2)
+
+    def sample(self, per_class: int, seed: int | np.random.Generator = 0) -> Labelled:
+        rng, shape = np.random.default_rng(seed), (self.classes, per_class)
+        angle = np.sqrt(rng.uniform(_FIRST_ANGLE**2, _LAST_ANGLE**2, shape))  # the length grows as its square
+        start = 2 * np.pi * np.arange(self.classes)[:, None] / self.classes
+        spiral = self.base_radius * np.exp(1j * (start + angle)) * (1 - 1j * angle)
+        flat = rng.uniform(-_HALF_SIDE, _HALF_SIDE, (*shape, self.dimension - 1))
+        return self._embed(*np.dstack([spiral.real, spiral.imag, flat]))
+
+    def _normal(self, x: NDArray) -> NDArray:
+        """The normals run along the thread that unwinds from the circle."""
+        spiral = x[..., 0] + 1j * x[..., 1]
+        thread = 1j * spiral / (1 - 1j * np.sqrt(np.abs(spiral / self.base_radius) ** 2 - 1))
+        normal = np.zeros(x.shape)
+        normal[..., 0], normal[..., 1] = thread.real, thread.imag
+        return normal

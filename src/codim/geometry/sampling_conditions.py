@@ -5,8 +5,7 @@ At exactly this δ, 1-NN may meet a tie. The reach, the cover, the attack and 1-
 
 import math
 
-from codim.geometry.hypotheses import as_exponent, check_below_reach, check_whole
-from codim.geometry.norms import NormLike
+from codim.geometry.norms import NormLike, as_exponent, check_below_reach, check_whole
 
 
 def grid_side(dimension: int, cover: float, half_side: float = 10.0) -> int:

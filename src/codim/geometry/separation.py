@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codim.geometry.norms import NormLike, as_norm
-from codim.geometry.points import as_labels, as_points, select_columns, varying_columns
 from codim.neighbors.search import NeighborSearch, suits_tree
+from codim.points import as_labels, as_points, select_columns, varying_columns
 
 _QUERY_ROWS = 16_384  # bounds the copies that a search makes
 _HASHED_VALUES, _MIXER = 2**15, np.uint64(0x9E3779B97F4A7C15)
@@ -128,7 +128,7 @@ def without_constants(*parts: NDArray) -> list[NDArray]:
 
 def searcher(targets: NDArray, norm: NormLike) -> Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]:
     """A function of (points, rows, rising groups), which finds at least each group's row nearest to `targets`."""
-    from codim.neighbors.linf import closest_by_group  # Numba is slow to import
+    from codim.neighbors.kernels import closest_by_group  # Numba is slow to import
     from codim.neighbors.tree import Tree
 
     norm = as_norm(norm)

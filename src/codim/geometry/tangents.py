@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigvalsh_tridiagonal, get_lapack_funcs, lapack
 
-from codim.blocks import thread_count
-from codim.geometry.hypotheses import check_whole
-from codim.geometry.points import as_array, as_labels, as_points
+from codim.geometry.norms import check_whole
+from codim.kernels import thread_count
 from codim.neighbors.search import NeighborSearch
+from codim.points import as_array, as_labels, as_points
 
 _PATCH_VALUES = 2**17  # in one batch, so that it stays in the cache
 _STEP_VALUES = 2**30  # in the patches of one search, so that Ctrl-C is soon heard

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from codim.errors import UserError
 from codim.geometry.norms import NormLike, as_norm
-from codim.geometry.points import as_array, is_table
+from codim.points import as_array, is_table
 
 # (low, high): numbers, or arrays that broadcast to one point. For a DataFrame, also such a pair by column name.
 Bounds = Sequence[Any] | Mapping[Any, Any] | None

@@ -6,7 +6,7 @@ A bound on a share is not capped: a positive logarithm means that it says nothin
 
 import math
 
-from codim.geometry.hypotheses import check_positive, check_radii, check_whole
+from codim.geometry.norms import check_positive, check_radii, check_whole
 
 
 def log_ball_volume(dimension: int, radius: float = 1.0) -> float:

@@ -1,7 +1,7 @@
 """`python -m codim.jobs SCRIPT [LOG] < JOB` runs the script's `main` on a job. No argument could hold the largest."""
 
 # ruff: noqa: E402 (a process that hands its job over needs no more)
-from codim.jobs.handover import hand_over
+from codim.jobs.warm import hand_over
 
 hand_over()
 
@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from codim.jobs.usage import Usage
-from codim.watch import Watch
+from codim.cache.watch import Watch
+from codim.jobs.warm import Usage
 
 watch, started = Watch(), time.monotonic()
 with watch.imports():

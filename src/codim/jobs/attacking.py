@@ -1,4 +1,4 @@
-"""The attack stage."""
+"""The attack stage, and the gradient attacks that it most often runs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from codim.attacks.gradient import Backend, perturb
+from codim.geometry.norms import NormLike, as_norm
 from codim.geometry.threat import box_around
-from codim.jobs.contract import Contract, as_numbers
-from codim.jobs.job import Job
+from codim.jobs.job import Contract, Job, as_numbers
 from codim.jobs.trial import Trial
+from codim.models.classifier import as_network
 
 _ROUNDING = 1e-5  # of a point's size: float32 attacks overshoot by less
 
@@ -40,3 +42,34 @@ def _check_examples(attack: Contract, given: Any, trial: Trial, budgets: list[fl
             within, farthest = moved <= eps + _ROUNDING * (eps + size), f"a point {moved.max(initial=0):g} away"
             attack.require(within.all(), f"keep within the budget {eps:g} in the norm {norm}", farthest)
     return found
+
+
+def gradient_sweep(
+    trial: Trial,
+    *,
+    attack: str,
+    norm: NormLike,
+    budgets: list[float],
+    steps: int = 1,
+    step_size: float | None = None,
+    backend: Backend = "codim",
+) -> dict[str, NDArray]:
+    """Run the `attack` fgsm, bim or pgd. Returns `points` (budgets, n, ...) and `stalled` (budgets, n)."""
+    if attack == "fgsm":
+        # The longest step, projected, serves every budget with one gradient, unless a box bends it.
+        bent = as_norm(norm) == 2 and not (trial.dataset.bounds is None and trial.dataset.fixed is None)
+        steps, step_size = 1, None if bent else budgets[-1]
+    found = perturb(
+        as_network(trial.classifiers["network"]),
+        trial.x,
+        trial.y,
+        budgets,
+        norm,
+        steps=steps,
+        step_size=step_size,
+        bounds=trial.dataset.bounds,
+        fixed=trial.dataset.fixed,
+        seed=trial.seed if attack == "pgd" else None,
+        backend=backend,
+    )
+    return {"points": found.points.cpu().numpy(), "stalled": found.stalled.cpu().numpy()}

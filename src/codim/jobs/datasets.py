@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from codim.datasets.dataset import Dataset
-from codim.jobs.contract import Contract, as_numbers
-from codim.jobs.job import Job
+from codim.jobs.job import Contract, Job, as_numbers
 
 
 def make_dataset(job: Job) -> Dataset:

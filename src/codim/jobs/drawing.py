@@ -1,15 +1,34 @@
 """The drawing stage."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from codim import store
+from codim.cache import store
 from codim.errors import UserError
-from codim.jobs.job import Job
-from codim.jobs.plotting import plot_of, run_tabulate
+from codim.jobs.job import Contract, Job
 from codim.plots.page import figure_files, read_figure_table
 from codim.provenance import provenance
+
+
+def plot_of(job: Job) -> Callable[[pd.DataFrame], Figure]:
+    plot = Contract.of(job, "draw", "plot")
+
+    def draw(table: pd.DataFrame) -> Figure:
+        figure: Figure = plot(table)
+        plot.require(isinstance(figure, Figure), "return a matplotlib.figure.Figure", figure)
+        return figure
+
+    return draw
+
+
+def run_tabulate(job: Job) -> pd.DataFrame:
+    tabulate = Contract.of(job, "tabulate", "table function")
+    table: pd.DataFrame = tabulate()
+    tabulate.require(isinstance(table, pd.DataFrame), "return a pandas.DataFrame", table)
+    return table
 
 
 def draw_figure(job: Job) -> None:

@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from codim import store
+from codim.cache import store
 from codim.datasets.dataset import Dataset
 from codim.datasets.description import read_dataset
-from codim.geometry.points import as_array
-from codim.jobs.contract import Contract, as_numbers
-from codim.jobs.job import Job, Unsaved
+from codim.jobs.job import Contract, Job, Unsaved, as_numbers
 from codim.models.classifier import Network
+from codim.points import as_array
 from codim.progress import Progress
 from codim.runtime import seeded_torch, select_device
 from codim.training.checkpoint import remove_checkpoint
-from codim.training.retraining import training_status
+from codim.training.loop import training_status
 
 _STATUSES = "ok", "collapsed", "diverged"
 

@@ -1,4 +1,4 @@
-"""One trained network with the test points that it is judged on: what attacks and measures are given."""
+"""One trained network with the test points that it is judged on, and 1-NN beside it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,12 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from codim import store
+from codim.cache import store
 from codim.datasets.dataset import Dataset
 from codim.datasets.description import read_dataset
 from codim.jobs.job import Job
-from codim.models.choice import as_classifier
 from codim.models.classifier import Classifier
+from codim.models.nearest_neighbor import NearestNeighbor
+from codim.models.problem import as_classifier
 from codim.progress import Progress
 from codim.runtime import select_device
 
@@ -93,3 +94,7 @@ def trials(job: Job) -> Iterator[Trial]:
             model.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
             yield Trial(dataset, model.to(device), sample, dict(group.attrs), name, others)
             progress.advance()
+
+
+def nearest_neighbor(dataset: Dataset) -> NearestNeighbor:
+    return NearestNeighbor(dataset.x_train, dataset.y_train)

@@ -1,28 +1,188 @@
-"""`python -m codim.jobs.warm LISTENER` loads the libraries once, and forks for each job that is handed over.
-
-It runs no job's code itself, so each job starts from the same state, and imports codim and the user's modules anew.
-It ends, with its jobs, when its standard input closes.
-"""
+"""The warm process that a run's jobs fork from: its start, the handover of a job, and what the job took."""
 
 import atexit
 import fcntl
+import gc
 import json
+import mmap
 import os
 import re
+import resource
 import runpy
 import select
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
-from codim.jobs.handover import FOLDER_VARIABLE, STARTED, circumstances
-from codim.jobs.libraries import Libraries, reseed
+FOLDER_VARIABLE = "CODIM_WARM_FOLDER"
+STARTED = b"+"
+_SECONDS_TO_TIDY = 5
+
+
+@contextmanager
+def address_in(folder: str) -> Iterator[str]:
+    """The socket's path by way of an open folder, since an address has at most 107 bytes."""
+    opened = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{opened}/socket"
+    finally:
+        os.close(opened)
+
+
+def circumstances() -> dict[str, Any]:
+    """What decides which libraries a process finds, and how they set themselves up."""
+    return {"python": [sys.executable, *sys.path], "folder": os.getcwd(), "environment": dict(os.environ)}  # noqa: PTH109
+
+
+def hand_over() -> None:
+    """Exit as the job did. Return, with standard input unread, if no warm process takes it."""
+    if not (folder := os.environ.pop(FOLDER_VARIABLE, None)):
+        return
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            with address_in(folder) as address:
+                connection.connect(address)
+            socket.send_fds(connection, [b"\n"], [0, 1, 2])
+            connection.sendall(json.dumps({"arguments": sys.argv[1:], **circumstances()}).encode() + b"\n")
+            if connection.recv(1) != STARTED:
+                return
+        except OSError:
+            return
+        try:
+            said = connection.recv(16)
+        except KeyboardInterrupt:  # Ctrl-C reaches the job too. It dies with this process, so let it tidy up first.
+            connection.settimeout(_SECONDS_TO_TIDY)
+            with suppress(OSError):
+                connection.recv(16)
+            sys.exit(128 + signal.SIGINT)
+    if not said:
+        sys.exit("Error: the process that starts this run's jobs was killed. Run the command again.")
+    if (status := int(said)) < 0:
+        cause = "was killed or ran out of memory" if -status == signal.SIGKILL else "was ended by a signal"
+        print(f"Error: the job {cause} ({signal.strsignal(-status)}).", file=sys.stderr)
+    sys.exit(128 - status if status < 0 else status)
+
+
+_ANY = "numpy.random", "h5py", "importlib.metadata", "logging", "threadpoolctl"
+_NETWORKS = "torch", "numba"
+_DRAWING = "pandas", "seaborn", "matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"
+_BY_STAGE = {"train": _NETWORKS, "attack": _NETWORKS, "evaluate": (*_NETWORKS, "pandas"), "figure": _DRAWING}
+# Only some jobs need these. Torch's optimisers import the first.
+_OTHERS = (
+    *("torch._dynamo", "scipy.special", "scipy.spatial", "scipy.optimize", "scipy.integrate"),
+    *("sklearn", "sklearn.ensemble", "sklearn.linear_model", "sklearn.pipeline", "jinja2"),
+)
+_ALL = tuple(dict.fromkeys((*_ANY, *_NETWORKS, *_DRAWING, *_OTHERS)))
+
+
+class Libraries:
+    """The libraries that a stage always needs, and those that one of its jobs has loaded before."""
+
+    def __init__(self, stage: str) -> None:
+        self.needed = mmap.mmap(-1, len(_ALL))  # a byte for each, in memory that the forked jobs share
+        self.needed[:] = bytes(name in (*_ANY, *_BY_STAGE.get(stage, ())) for name in _ALL)
+
+    def load(self) -> None:
+        gc.disable()
+        for name, needed in zip(_ALL, self.needed[:], strict=True):
+            if needed and name not in sys.modules:
+                library = import_module(name)
+                if name == "numba":  # it sets itself up at its first call
+                    library.njit(lambda: 0)()
+        gc.freeze()  # or each job's collector would go through their objects, and so copy all their pages
+        gc.enable()
+
+    def note_loaded(self, inherited: set[str]) -> None:
+        """Record, at a job's end, which libraries it loaded itself."""
+        for index, name in enumerate(_ALL):
+            if name in sys.modules and name not in inherited:
+                self.needed[index] = True
+
+
+def reseed() -> None:
+    """Reseed NumPy and torch after a fork. Python and Numba do so themselves."""
+    sys.modules["numpy.random"].seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class Usage:
+    """The time, memory and disk traffic of this process and of those that it has waited for."""
+
+    def __init__(self, started: float) -> None:
+        both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        self.seconds = time.monotonic() - started
+        self.core_seconds = sum(each.ru_utime + each.ru_stime for each in both)
+        self.peak_mb = max(each.ru_maxrss for each in both) * _MAXRSS_BYTES / 2**20
+        self.read_mb = sum(each.ru_inblock for each in both) * 512 / 2**20
+        self.written_mb = sum(each.ru_oublock for each in both) * 512 / 2**20
+
+    def write_benchmark(self, path: Path) -> None:
+        """Write a table with the columns of Snakemake's benchmarks."""
+        row = {
+            "s": f"{self.seconds:.2f}",
+            "h:m:s": str(timedelta(seconds=int(self.seconds))),
+            "max_rss": f"{self.peak_mb:.2f}",
+            **dict.fromkeys(("max_vms", "max_uss", "max_pss"), "NA"),
+            "io_in": f"{self.read_mb:.2f}",
+            "io_out": f"{self.written_mb:.2f}",
+            "mean_load": f"{100 * self.core_seconds / self.seconds:.2f}",
+            "cpu_time": f"{self.core_seconds:.2f}",
+        }
+        path.write_text("".join("\t".join(line) + "\n" for line in (row, row.values())))
+
+
+# What a rule with one thread gives its job
+_POOLS = "OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA"
+ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in _POOLS} | {"VECLIB_MAXIMUM_THREADS": "1"}
+
+
+@cache
+def offer_warm_starts(main: bool) -> None:
+    """Offer warm starts to the jobs of Snakemake's `main` process. Only Linux's libraries survive a fork."""
+    os.environ.pop(FOLDER_VARIABLE, None)  # a cluster job inherits it
+    if not main or sys.platform != "linux":
+        return
+    folder = os.environ[FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="codim-")  # no other user can enter it
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(gc.freeze)  # collecting the plan at exit would delay the end, also after Ctrl-C
+    listener = socket.socket(socket.AF_UNIX)
+    with address_in(folder) as address:
+        listener.bind(address)
+    listener.listen()
+    Thread(target=_start_when_asked, args=[listener], daemon=True).start()
+
+
+def _start_when_asked(listener: socket.socket) -> None:
+    with listener:
+        select.select([listener], [], [])
+        command = sys.executable, "-P", "-m", "codim.jobs.warm", str(listener.fileno())
+        warm = subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=os.environ | ONE_THREAD, pass_fds=[listener.fileno()]
+        )
+        atexit.register(warm.communicate)  # closes its input, and waits
+
+
+# `python -m codim.jobs.warm LISTENER` loads the libraries once, and forks for each job that is handed over.
+#
+# It runs no job's code itself, so each job starts from the same state, and imports codim and the user's modules anew.
+# It ends, with its jobs, when its standard input closes.
+
 
 # A shell or Snakemake sets these for each job, and no library is set up by them.
 _PER_JOB = re.compile(r"_|SHLVL|(OLD)?PWD|PS\d|COLUMNS|LINES|BASH_FUNC_.*|TE?MP(DIR)?")

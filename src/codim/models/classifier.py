@@ -1,5 +1,6 @@
 """The one door for a model. Any classifier gives labels, and a `Network` scores and gradients too."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -10,16 +11,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils import fuse_linear_bn_eval
 
 from codim.errors import UserError
-from codim.geometry.points import as_array, as_labels, is_table, places_of
 from codim.geometry.threat import Threat
-from codim.models.affine import Affine
-from codim.models.logits import Logits, as_tensor, batch_size, largest_of
-from codim.models.outputs import Part, Returning, as_rows, at_least_float32
-from codim.models.reader import TorchProbe
-from codim.models.state import Wrapper, evaluation_mode
-from codim.models.structure import Structure, is_altered, structure_of
+from codim.models.outputs import (
+    Logits,
+    Part,
+    Returning,
+    Wrapper,
+    as_rows,
+    as_tensor,
+    at_least_float32,
+    batch_size,
+    evaluation_mode,
+    largest_of,
+)
+from codim.models.probe import TorchProbe
+from codim.models.structure import Affine, Structure, is_altered, structure_of
+from codim.points import as_array, as_labels, is_table, places_of
 from codim.runtime import is_true_float32, true_float32
 
 
@@ -268,3 +278,20 @@ def as_network(model: Any, x: Any = None) -> Network:
         return network
     places = places_of(names, x.columns)
     return network if places == list(range(x.shape[1])) else Network(_ByName(network.model, places))
+
+
+def fuse_batch_norm(network: Network) -> Network:
+    """A frozen copy in evaluation mode, with each batch norm merged into the linear layer before it."""
+    with network.evaluating():
+        frozen = copy.deepcopy(network.model)
+    if type(frozen) is nn.Sequential:
+        layers: list[nn.Module] = []
+        for layer in frozen:
+            follows_linear = bool(layers) and type(layers[-1]) is nn.Linear
+            if follows_linear and type(layer) is nn.BatchNorm1d and layer.affine and layer.track_running_stats:
+                layers[-1] = fuse_linear_bn_eval(layers[-1], layer)  # type: ignore[type-var]
+            else:
+                # A linear layer's output is not needed again, so ReLU may overwrite it.
+                layers.append(nn.ReLU(inplace=True) if follows_linear and type(layer) is nn.ReLU else layer)
+        frozen = nn.Sequential(*layers).eval()
+    return Network(frozen.requires_grad_(False))

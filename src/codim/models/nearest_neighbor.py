@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.geometry.points import as_labels, is_table, places_of
 from codim.neighbors.search import NeighborSearch
+from codim.points import as_labels, is_table, places_of
 
 
 class NearestNeighbor:

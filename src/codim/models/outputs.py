@@ -1,21 +1,154 @@
-"""Find the class scores in what a torch model returns, and put them on a logit's scale."""
+"""Find the class scores in what a model returns, decide what they are, and put them on a logit's scale."""
 
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, Literal, NamedTuple, get_args
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from codim.errors import UserError
-from codim.models.logits import two_columns
-from codim.models.state import Wrapper
+from codim.errors import NonFiniteScores, UserError
+from codim.points import as_array
+
+BAD_LOGITS = "the model returned NaN or infinite logits"
+
+
+def as_tensor(values: Tensor | ArrayLike) -> Tensor:
+    """A tensor outside any autograd graph. It may share memory with `values`."""
+    if isinstance(values, Tensor):
+        return values.clone() if values.is_inference() else values.detach()
+    if (array := as_array(values)).dtype.kind not in "biuf":
+        raise ValueError(f"expected numbers, not values of the type {array.dtype}: give text as codes or as 0 and 1")
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
+
+
+def batch_size(x: Tensor) -> int:
+    """The number of rows to pass at once: few enough for a processor's cache, or enough to fill a GPU."""
+    values = 2**16 if x.is_cpu and x.ndim > 2 else 2**21  # an image's activations far outgrow it
+    width = max(1, x.shape[1:].numel())
+    fewest = min(32, max(2, 2**20 // width)) if x.is_cpu else 32
+    return min(2**14, max(fewest, values // width))
+
+
+def check_labels(y: Tensor, classes: int) -> None:
+    labels = y.numpy(force=True)
+    if len(outside := labels[labels.astype(np.uint64) >= classes]):  # a negative label wraps round
+        raise ValueError(f"label {int(outside[0])} is outside the model's classes, 0 to {classes - 1}")
+
+
+def lead_of(logits: Tensor, y: Tensor) -> Tensor:
+    """How far the true class `y` (n,) is ahead (..., n) of its strongest rival, in `logits` (..., n, classes)."""
+    true = y[:, None].expand(*logits.shape[:-1], 1)
+    return logits.gather(-1, true)[..., 0] - logits.scatter(-1, true, -np.inf).amax(-1)
+
+
+def two_columns(logits: Tensor) -> Tensor:
+    """Turn one logit z, as (n,) or (n, 1), into (0, z)."""
+    logits = logits[:, None] if logits.ndim == 1 else logits
+    return logits if logits.shape[1] > 1 else torch.cat([0 * logits, logits], 1)  # a trace can read this 0
+
+
+class Logits:
+    """Calls a function that gives logits.
+
+    With `checked`, values that are not finite raise. Training turns that off: it reports divergence
+    itself, and a check would make the processor wait for the GPU.
+    """
+
+    def __init__(self, model: Callable[[Tensor], Tensor], *, checked: bool = True) -> None:
+        self.model, self.checked = model, checked
+
+    def __call__(self, x: Tensor) -> Tensor:
+        logits = self.model(x)
+        if self.checked and not _all_finite(logits):
+            raise NonFiniteScores(BAD_LOGITS)
+        return two_columns(logits)
+
+
+def largest_of(x: Tensor) -> float:
+    """The greatest magnitude among the points `x` (n, ...), or an error if they are no such points."""
+    if x.ndim < 2:
+        raise ValueError(f"x must be (n, ...) with a row for each point, not {tuple(x.shape)}")
+    low, high = map(Tensor.item, x.aminmax()) if x.numel() else (0.0, 0.0)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise ValueError("x holds NaN or infinite values")
+    return max(-low, high)
+
+
+def _all_finite(values: Tensor) -> bool:
+    """Whether all values are finite. A sum is much quicker than `isfinite`, but may overflow."""
+    values = values.detach()
+    return math.isfinite(values.sum()) or bool(values.isfinite().all())
+
+
+def set_mode(model: nn.Module, training: bool) -> None:
+    try:
+        model.train() if training else model.eval()
+    except NotImplementedError:  # an export's mode is part of its graph
+        model.training = training
+        for layer in model.children():
+            set_mode(layer, training)
+
+
+@contextmanager
+def evaluation_mode(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode, and give each layer its own mode back afterwards."""
+    modes = [(layer, layer.training) for layer in model.modules()]
+    try:
+        if any(training for _, training in modes):
+            set_mode(model, False)
+        yield
+    finally:
+        for layer, training in modes:  # parents come first, since they set their children too
+            if layer.training != training:
+                set_mode(layer, training)
+                layer.training = training
+
+
+class Wrapper(nn.Module):
+    """A layer around `model`, whose mode still changes by its own methods."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.training = model, model.training
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        set_mode(self.model, mode)
+        return self
+
+
+class SavedTensors:
+    """A copy of the model's parameters and buffers."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.saved = [
+            (layer, name, tensor, tensor.detach().clone())
+            for layer in model.modules()
+            for name, tensor in (*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False))
+            if not nn.parameter.is_lazy(tensor) and tensor.layout is torch.strided
+        ]
+
+    def restore(self) -> bool:
+        """Put the saved values back, and return whether any had changed."""
+        changed = False
+        for layer, name, tensor, copy in self.saved:
+            if getattr(layer, name) is not tensor:
+                setattr(layer, name, tensor)
+                changed = True
+            if not tensor.equal(copy):
+                with torch.inference_mode(tensor.is_inference()):
+                    tensor.data.copy_(copy)  # unseen by autograd, which may be about to go back through it
+                changed = True
+        return changed
+
 
 Kind = Literal["logits", "log_probabilities", "probabilities"]
 Place = tuple[Any, ...]  # the keys that lead to a tensor

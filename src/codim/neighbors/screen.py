@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.blocks import for_each_block
+from codim.kernels import for_each_block
 
 SAMPLE_ROWS = 2048  # Enough to estimate a centre and principal directions; any estimate is sound.
 FARTHEST_QUERY = 1e30  # In radii. Beyond it, float32 could overflow.

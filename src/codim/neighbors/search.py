@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.blocks import for_each_block
-from codim.geometry.points import as_points, select_columns, varying_columns
+from codim.kernels import for_each_block
 from codim.neighbors.screen import SAMPLE_ROWS, Screen
+from codim.points import as_points, select_columns, varying_columns
 from codim.progress import Progress
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class NeighborSearch:
 
     def _scan(self, queries: NDArray, rows: NDArray, k: int, rank: int | None) -> tuple[NDArray, NDArray]:
         """Search for `queries[rows]` behind one screen. Only a screen with a `rank` may give up on some."""
-        from codim.neighbors.scan import scan  # Numba is slow to import.
+        from codim.neighbors.kernels import scan  # Numba is slow to import.
 
         screen = self.screen(rank)
         budget = self.count if rank is None else self.count // MEASUREMENT_COST

@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from codim.blocks import for_each_block
-from codim.neighbors.scan import search_tree
+from codim.kernels import for_each_block
+from codim.neighbors.kernels import search_tree
 
 _LEAF, _BLOCK_ROWS = 16, 8192
 

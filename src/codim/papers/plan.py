@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from codim.cache.digests import templates
 from codim.plan.artifact import Artifact, Published, call
-from codim.plan.presentation import Presentation
-from codim.plan.sources import templates
+from codim.plan.catalogue import Presentation
 
 
 def verdict_figures(figures: dict[str, Published], folder: str) -> dict[str, Published]:

@@ -1,4 +1,4 @@
-"""Quantities that claims are made of. Where a table lacks the rows, the interval is NaN."""
+"""Quantities that claims and plots are made of. Where a table lacks the rows, the interval is NaN."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtri
 
-from codim.analysis.intervals import Interval, mean_interval
-from codim.analysis.retrainings import accuracy_interval
+from codim.analysis.intervals import Interval, accuracy_interval, mean_interval, widen
 from codim.papers.claim import UNKNOWN, Parts
 
 Quantity = Callable[[pd.DataFrame], Interval]
@@ -89,3 +88,61 @@ def _text(value: Any) -> str:
 
 def over_seeds(rows: pd.DataFrame, column: str) -> Interval:
     return mean_interval(rows.groupby("seed")[column].mean())
+
+
+def share_of(rows: pd.DataFrame) -> Interval:
+    """The mean share of the angles that lie in the bins of these `rows`. A point that stalled has no angle."""
+    rows = rows.dropna(subset="share")
+    if rows.empty:
+        return UNKNOWN
+    shares = rows.groupby("seed", dropna=False)["share"].sum().clip(upper=1)  # a sum can round past 1
+    return accuracy_interval(shares, (rows["n_points"] - rows["n_stalled"]).min())
+
+
+def share_within(rows: pd.DataFrame, degrees: float) -> Interval:
+    """The mean share of the angles below `degrees`."""
+    return share_of(rows[rows["angle_high"] <= degrees])
+
+
+def median_radius(rows: pd.DataFrame) -> Interval:
+    """The mean of the networks' medians. The points count once, so their error is the mean of each network's."""
+    networks = rows.groupby("seed")[["median_radius", "median_sample_low", "median_sample_high"]].mean()
+    return widen(Interval(*networks.mean()), networks["median_radius"])
+
+
+def accuracy(rows: pd.DataFrame) -> Interval:
+    """The mean accuracy of `rows`: one for each network, or just one for a result that needs none."""
+    return accuracy_interval(rows["accuracy"], _images(rows)) if len(rows) else UNKNOWN
+
+
+def lead(first: pd.DataFrame, second: pd.DataFrame) -> Interval:
+    """The accuracy in `first` less that in `second`, paired by network. `first` may be one row that has no network.
+
+    The tables keep no outcome for each image, so over images the two count as independent. That is the wider interval
+    where both find the same images hard.
+    """
+    paired = first.merge(second, on="seed") if first["seed"].notna().any() else first.merge(second, how="cross")
+    if paired.empty:
+        return UNKNOWN
+    ours, theirs = paired["accuracy_x"], paired["accuracy_y"]
+    over_images = difference(
+        accuracy_interval([ours.mean()], _images(first)), accuracy_interval([theirs.mean()], _images(second))
+    )
+    return Interval(*np.clip(widen(over_images, ours - theirs), -1, 1).tolist())
+
+
+def still_sure(gallery: pd.DataFrame) -> Interval:
+    """The share of the images that fool 1-NN on which a network stays sure of the true label."""
+    rows = gallery.drop_duplicates("seed").query("n_fooled > 0")
+    if rows.empty:
+        return UNKNOWN
+    return accuracy_interval(rows["n_still_sure"] / rows["n_fooled"], int(rows["n_fooled"].min()))
+
+
+def to_draw(rows: pd.DataFrame) -> pd.DataFrame:
+    """The healthy networks' rows, or the collapsed ones' if no network is healthy."""
+    return rows[rows["status"] == ("ok" if (rows["status"] == "ok").any() else "collapsed")]
+
+
+def _images(rows: pd.DataFrame) -> int:
+    return int(rows["n_points"].iloc[0])

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from codim.papers.claim import SCALES
-from codim.papers.geometry.boundaries.claims import BOUNDARIES_CLAIMS
 from codim.papers.geometry.checks import claims as checks
-from codim.papers.geometry.circles.claims import CIRCLES_CLAIMS
 from codim.papers.geometry.mnist import claims as mnist
-from codim.papers.geometry.planes.claims import PLANES_CLAIMS
+from codim.papers.geometry.synthetic.claims import BOUNDARIES_CLAIMS, CIRCLES_CLAIMS, PLANES_CLAIMS
 from codim.papers.geometry.tradeoff import claims as tradeoff
 from codim.papers.spheres import claims as spheres
 

@@ -1,23 +1,102 @@
-"""The rules' directives, looked up in the catalogue by the name of the file that Snakemake is asked for."""
+"""What the rules tell Snakemake: each job's directives, its conda environment, and when it reruns."""
 
 import json
 import os
+import shlex
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import yaml
+from filelock import FileLock
+from packaging.requirements import Requirement
 from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient
+from snakemake.persistence import PersistenceBase
 
+import codim
+from codim.cache.digests import digest_of
+from codim.cache.files import Ledger, atomically, sha256_of
 from codim.errors import UserError
-from codim.files import Ledger, atomically
-from codim.imports import digest_of
+from codim.locations import project_root
 from codim.plan.artifact import Artifact, Published
 from codim.plan.catalogue import Catalogue
+
+# Exempt codim's jobs, and no others, from the reruns that Snakemake's own records trigger.
+#
+# Their digests already cover their settings, code and inputs. The records also hold what must not count, such as the
+# path of a conda environment. Snakemake can turn its triggers off only for a whole workflow, a user's rules included.
+
+
+_CHECKS = "params_changed", "input_changed", "code_changed", "software_stack_changed"
+
+
+@cache
+def rerun_by_digest(command: str) -> None:
+    """Have Snakemake find no change in the jobs whose rule has this shell `command`, under any name."""
+
+    def exempting(check: Callable[..., Any]) -> Callable[..., Any]:
+        def changed(records: PersistenceBase, job: Any, file: str | None = None) -> Any:
+            return () if job.rule.shellcmd == command else check(records, job, file)
+
+        return changed
+
+    for name in _CHECKS:
+        setattr(PersistenceBase, name, exempting(getattr(PersistenceBase, name)))
+
+
+_ENVS = project_root() / "workflow" / "envs"
+_EXTRAS = "sklearn", "trees", "onnx"  # for the models of a study
+
+
+def environment_file(folder: Path = Path(".snakemake/envs")) -> str:
+    """workflow/envs/codim.yaml, with codim's libraries in place of the checkout.
+
+    Snakemake copies the file before conda reads it, so it can hold no relative path. It builds a new environment only
+    when the file's text changes, so the text holds the checksum of the pins.
+    """
+    pins = project_root() / "constraints.txt"
+    environment = yaml.safe_load((_ENVS / "codim.yaml").read_text(encoding="utf-8"))
+    environment["dependencies"][-1] = {"pip": [f"--constraint {pins.as_uri()}", *_libraries()]}
+    text = f"# pins: {sha256_of(pins)}\n{yaml.safe_dump(environment)}"
+    path = folder.absolute() / f"codim-{digest_of(text)}.yaml"
+    with FileLock(path.with_suffix(".lock")):  # two runs may start at once
+        if not path.exists():
+            with atomically(path) as partial:
+                partial.write_text(text, encoding="utf-8")
+    return str(path)
+
+
+def python_command() -> str:
+    """The active environment's Python, for a rule's `shell:`. workflow/envs/sitecustomize.py lends it this codim.
+
+    A bare `python` could be that of a virtual environment, which may stay ahead of conda's on PATH.
+    """
+    source, metadata, hook = (
+        shlex.quote(str(path)).replace("{", "{{").replace("}", "}}")
+        for path in (Path(codim.__file__).parents[1], distribution("codim").locate_file(""), _ENVS)
+    )
+    variables = f'CODIM_SOURCE={source} CODIM_METADATA={metadata} PYTHONPATH={hook}"${{{{PYTHONPATH:+:$PYTHONPATH}}}}"'
+    return f'{variables} "$CONDA_PREFIX/bin/python" -s'  # -s keeps out the packages in the user's home
+
+
+def _libraries() -> list[str]:
+    return sorted(
+        {
+            text.partition(";")[0].strip()
+            for text in distribution("codim").requires or ()
+            for needed in [Requirement(text)]
+            if needed.name != "codim"
+            and (not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in _EXTRAS))
+        }
+    )
+
 
 # A folder that is always newer than the figures. A file would not do: Snakemake goes by its checksum.
 NOW = Path(".snakemake/now")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from codim.analysis.retrainings import accuracy_interval
+from codim.analysis.intervals import accuracy_interval
 from codim.plots.labels import budget_label, describe, setting_columns
 from codim.plots.style import GREY, legend_below, panels, series_style
 

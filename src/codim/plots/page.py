@@ -1,5 +1,7 @@
-"""Turn a table and a plotting function into finished files."""
+"""Finished files: a figure's pictures and CSV, and HTML pages that carry their pictures and data inside."""
 
+import base64
+import gzip
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +11,7 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -98,3 +101,16 @@ def _as_text(cell: object) -> object:
 def read_figure_table(pdf: Path) -> pd.DataFrame:
     """The table beside a figure. Its norms stay the text "2" and "inf"."""
     return pd.read_csv(pdf.with_suffix(".csv"), dtype={"norm": str}, low_memory=False)
+
+
+def render_page(template: Path, **values: Any) -> bytes:
+    """Fill a template that extends `base.html`. The filters `png_uri` and `gzip_uri` embed a file's contents."""
+    loader = FileSystemLoader([template.parent, Path(__file__).parent])
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters["png_uri"] = lambda content: _data_uri("image/png", content)
+    environment.filters["gzip_uri"] = lambda content: _data_uri("application/gzip", gzip.compress(content, 6, mtime=0))
+    return environment.get_template(template.name).render(values).encode()
+
+
+def _data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -10,12 +10,12 @@ from snakemake.common.configfile import load_configfile
 from snakemake.exceptions import WorkflowError
 from snakemake.utils import update_config
 
+from codim.cache.watch import Watch
 from codim.config import load_config, refuse_repeated_keys
 from codim.errors import UserError
 from codim.plan.artifact import Artifact, Published
 from codim.plan.catalogue import Catalogue
 from codim.targets import catalogue_of
-from codim.watch import Watch
 
 CONFIG_FILE = Path("config/config.yaml")
 

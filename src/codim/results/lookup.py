@@ -10,10 +10,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from codim.cache.watch import is_users
 from codim.errors import UserError
 from codim.plan.artifact import Published
 from codim.results.folder import CONFIG_FILE, config_values, plan_targets, target_named
-from codim.watch import is_users
 
 
 def describe_figure(figure: str, configfiles: list[str], overrides: dict[str, Any]) -> dict[str, Any]:

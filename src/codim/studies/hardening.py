@@ -17,8 +17,8 @@ from codim.datasets.description import Description
 from codim.errors import UserError
 from codim.geometry.norms import NormLike
 from codim.models.classifier import Classifier
-from codim.studies.budgets import choose_budgets, middle_budget
-from codim.studies.given import adapt_to_dataset
+from codim.studies.measures import adapt_to_dataset
+from codim.studies.networks import choose_budgets, middle_budget
 from codim.training.adversary import Adversary
 from codim.training.loop import train
 from codim.training.recipe import Recipe

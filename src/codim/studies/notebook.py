@@ -15,29 +15,36 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from codim.analysis.measurement import Measurement
+from codim.cache.digests import digest_of
+from codim.cache.files import Ledger
+from codim.cache.fingerprints import fingerprint, visible_fingerprint
 from codim.config.study import GIVEN, Given, Study
 from codim.datasets.dataset import Dataset
 from codim.datasets.description import Description
-from codim.datasets.intake import read_data
 from codim.errors import UserError
-from codim.files import Ledger
-from codim.fingerprints import fingerprint, visible_fingerprint
-from codim.imports import digest_of
+from codim.intake.reading import read_data
 from codim.jobs.trial import Trial
 from codim.models.classifier import Classifier
-from codim.models.suited import is_trainable
-from codim.models.user_model import load_model
+from codim.models.external.adapting import is_trainable
+from codim.models.external.loading import load_model
 from codim.plan.artifact import Call
 from codim.runtime import flushed_denormals, restored_switches
-from codim.studies.answers import answers_digest, still_holds
 from codim.studies.findings import Findings
-from codim.studies.given import adapt_to_dataset
-from codim.studies.names import FOLDER, JSON_FILE, SUMMARY_FILE, check_name_is_free, contents, default_name, options_of
+from codim.studies.measures import adapt_to_dataset, answers_digest, still_holds
 from codim.studies.networks import SizedByWeights
-from codim.studies.options import validate_options
+from codim.studies.plan import Step, study_steps
 from codim.studies.report import earlier_files, study_files
-from codim.studies.sources import input_source
-from codim.studies.steps import Step, study_steps
+from codim.studies.sources import (
+    FOLDER,
+    JSON_FILE,
+    SUMMARY_FILE,
+    check_name_is_free,
+    contents,
+    default_name,
+    input_source,
+    options_of,
+    validate_options,
+)
 
 _last_study: dict[str | None, list[Measurement]] = {}  # its steps' results, so that one more model computes only itself
 

@@ -1,10 +1,11 @@
-"""Find a study's files, and identify them and its models by their contents."""
+"""What a study is of: its checked options, its files and models by their contents, and the name that follows."""
 
 import json
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,21 +15,37 @@ from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from codim.cache.digests import Module, Source, closure, digest_of, file_of, file_source, module_in
+from codim.config import load_config
 from codim.config.study import Given, Study
-from codim.datasets.folders import files_in, idx_files
 from codim.errors import UserError
-from codim.imports import Module, closure, digest_of, file_of, module_in
-from codim.models.formats import MODEL_SUFFIXES, is_model_file
+from codim.intake.files import files_in, idx_files
+from codim.models.external import MODEL_SUFFIXES, is_model_file
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import Cost
-from codim.plan.sources import Source, file_source
+
+
+def validate_options(name: str | None, options: dict[str, Any], *, flags: bool) -> Study:
+    name = name or "unnamed"
+    try:
+        return load_config({"studies": {name: options}}).studies[name]
+    except UserError as error:
+
+        def spell(found: re.Match[str]) -> str:
+            key = {"[key]": "name", "models": "model" if flags else "models"}.get(found[1], found[1])
+            return f"--{key.replace('_', '-')}" if flags else key
+
+        prefix = f"config key studies.{name}"
+        message = re.sub(re.escape(prefix) + r"\.(\[key]|\w+)(\.\d+\b)*", spell, str(error))
+        raise UserError(message.replace(f"{prefix}: ", "").replace(".[key]", "'s name")) from None
+
 
 LARGEST_FILE_BYTES = 4 * 10**9
 ANSWER = "\nbuilt: "  # the model may print too
 
 
 class Built(NamedTuple):
-    """The facts that `codim.studies.built` found on loading a model and asking it."""
+    """The facts that `codim.studies.inspection` found on loading a model and asking it."""
 
     state: str | None  # the fingerprint of the parts that show, unless its file is all there is to it
     trainable: bool
@@ -78,7 +95,7 @@ class Sources:
     def of(cls, study: Study, handed_over: Mapping[str, str] | None = None) -> Sources:
         """Build and ask each model, unless an earlier process of this run has `handed_over` what it found."""
         data, test = input_source(study.data), input_source(study.test) if study.test else None
-        read = call("codim.datasets.intake:read_data", data=data, test=test, **study.reading)
+        read = call("codim.intake.reading:read_data", data=data, test=test, **study.reading)
         cost = Cost(study.threads, 4000, seconds=2200 * min(study.threads, 2))  # two hours: its size is unknown
         intake = Artifact("intake", "study", {"read": read}, cost=cost)
         models: dict[str, ModelSource] = {}
@@ -139,7 +156,7 @@ class _Builder:
 
 @contextmanager
 def _builder_process(request: dict[str, Any], threads: int) -> Iterator[subprocess.Popen[str]]:
-    command, pipe = [sys.executable, "-P", "-m", "codim.studies.built"], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", "-m", "codim.studies.inspection"], subprocess.PIPE
     as_in_its_job = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with TemporaryFile("w+") as file:
         json.dump(request, file, default=lambda source: source.place)
@@ -194,3 +211,54 @@ def _model_source(model: str) -> Source:
 
     files = [each.file for each in closure([module], find, parents=True).values()]
     return Source.of(f"{folder}/{module}:{function}", files, function)
+
+
+FOLDER = "figures/studies"
+KEY_FILE, SUMMARY_FILE, JSON_FILE = "inputs.sha256", "summary.txt", "summary.json"
+
+
+def contents(study: Study, rows: str, models: Mapping[str, str], trainable: Collection[str]) -> list[str]:
+    """A line for each thing that a report is of, from the digests of its `rows` and of its `models`."""
+    hardened = [f"{digest_of([models[name], study.hardening])}  hardened" for name in trainable if study.harden]
+    judged = [f"{digest}  model" for digest in models.values()] if models else [f"{rows}  networks"]
+    return [f"{rows}  data", *judged, *hardened]
+
+
+def contents_of(study: Study, sources: Sources) -> list[str]:
+    digests = {name: each.digest for name, each in sources.models.items()}
+    return contents(
+        study, sources.rows_digest, digests, [name for name in digests if sources.models[name].built.trainable]
+    )
+
+
+def subject_of(study: Study, sources: Sources) -> dict[str, Any]:
+    """The origin that a report's ledger records, so that the command can tell this study's report from an older one."""
+    identities = [each.built.identity for each in sources.models.values()]
+    return {"subject": digest_of([contents_of(study, sources), identities, options_of(study)])}
+
+
+def options_of(study: Study) -> dict[str, Any]:
+    """The options that shape the report, with its files by their names alone."""
+    options = study.model_dump(mode="json", exclude={"threads", "model", "weights", "models"})
+    models = [
+        [name, " with ".join(Path(part).name for part in (given.model, given.weights) if part)]
+        for name, given in study.given.items()
+    ]
+    return options | {"data": study.data.name, "test": study.test and study.test.name, "models": models}
+
+
+def default_name(study: Study, held: list[str]) -> str:
+    """Name a study by its data and a digest of anything that changes the report."""
+    stem = re.sub(r"[^\w-]+", "-", study.data.absolute().stem).strip("-")[:60] or "study"
+    options = options_of(study) | {"data": None, "test": None, "models": list(study.given)}
+    return f"{stem}-{digest_of([held, options])[:8]}"
+
+
+def check_name_is_free(name: str, held: list[str]) -> None:
+    """Refuse a name that another study holds. A report may gain models, but never lose one, nor its data."""
+    record = Path(FOLDER, name, KEY_FILE)
+    if record.exists() and not set(record.read_text().splitlines()) <= set(held):
+        raise UserError(
+            f"the name {name} is held by a study of other data, or with a model that this one lacks or that has "
+            f"changed. Choose another name, or delete {record.parent}."
+        )

@@ -11,21 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from codim.attacks.ascent import Ascent, AscentResult, Engine, StepRule, ascend
-from codim.attacks.balls import cube_noise
+from codim.attacks.gradient import Backend, ascend_cleverhans
 from codim.attacks.paths import falls_short
-from codim.attacks.reference import Backend, ascend_cleverhans
+from codim.engines.ascent import Ascent, AscentResult, Engine, StepRule, ascend, cube_noise
 from codim.engines.choice import fast_engine
 from codim.errors import UserError
 from codim.geometry.norms import NormLike, as_norm
 from codim.geometry.threat import Threat
 from codim.models.classifier import Network
-from codim.models.logits import Logits, lead_of, two_columns
-from codim.models.state import evaluation_mode, set_mode
+from codim.models.outputs import Logits, evaluation_mode, lead_of, set_mode, two_columns
 from codim.models.structure import is_own
 from codim.runtime import Scalar
-from codim.training.batches import Batches, used_columns
-from codim.training.learners import AutogradLearner, Learner
+from codim.training.learners import AutogradLearner, Batches, Learner, used_columns
 
 
 @dataclass(frozen=True)
@@ -153,8 +150,8 @@ class Opponent:
         """One function for both the attack and the update, where an engine has one."""
         if isinstance(learner, AutogradLearner):  # which spares it Numba's import
             return None
-        from codim.engines.row_space_training import RowSpaceStep
-        from codim.engines.shallow_update import ArrayLearner
+        from codim.engines.row_space import RowSpaceStep
+        from codim.engines.updates import ArrayLearner
 
         if isinstance(learner, ArrayLearner) and RowSpaceStep.fits(self.engine, learner):
             self.fused = RowSpaceStep(learner, self.ascent, self.eps, used_columns(batches))

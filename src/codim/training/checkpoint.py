@@ -13,9 +13,9 @@ import h5py
 import torch
 from torch import Tensor, nn
 
-from codim import store
+from codim.cache import store
+from codim.cache.fingerprints import visible_fingerprint
 from codim.errors import UserError
-from codim.fingerprints import visible_fingerprint
 from codim.progress import logger
 
 SAVE_INTERVAL = 10.0  # seconds; quicker runs are cheaper to repeat than to save

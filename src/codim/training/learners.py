@@ -1,21 +1,99 @@
-"""One update of the weights: by autograd for any model, or in closed form for dense layers."""
+"""Batches, and one update of the weights from each: by autograd, as a CUDA graph, or in closed form."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from codim.errors import UserError
 from codim.models.classifier import Network
-from codim.models.logits import Logits
-from codim.models.state import evaluation_mode
+from codim.models.outputs import Logits, evaluation_mode
 from codim.models.structure import Structure, has_other_hooks
 from codim.runtime import Scalar
-from codim.training.batches import Batches, used_columns
 from codim.training.recipe import ADAM_BETAS, ADAM_EPSILON, Recipe
+
+_WARM_UP_CALLS = 2
+
+
+class Graphed:
+    """A function of tensors, floats and Nones that is captured once per shape of its first argument."""
+
+    def __init__(self, step: Callable[..., Any], device: torch.device) -> None:
+        self.step, self.device = step, device
+        self.calls: Counter[torch.Size] = Counter()
+        self.slots: dict[torch.Size, list[Tensor | None]] = {}
+        self.graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Any]] = {}
+        self.stream = torch.cuda.Stream(device)
+
+    def __call__(self, first: Tensor, *others: Tensor | float | None) -> Any:
+        with torch.cuda.device(self.device):  # streams and graphs belong to the current card, and not to the tensors'
+            return self._run(first, *others)
+
+    def _run(self, first: Tensor, *others: Tensor | float | None) -> Any:
+        shape, arguments = first.shape, (first, *others)
+        if shape not in self.slots:
+            self.slots[shape] = [
+                None if value is None else torch.as_tensor(value, device=first.device).clone() for value in arguments
+            ]
+        slots = self.slots[shape]
+        for slot, value in zip(slots, arguments, strict=True):
+            if slot is None or value is None:
+                continue
+            if isinstance(value, Tensor):
+                slot.copy_(value)
+            else:
+                slot.fill_(value)
+        self.calls[shape] += 1
+        if self.calls[shape] <= _WARM_UP_CALLS:  # real steps, on a side stream as capturing requires
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                result = self.step(*slots)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return result
+        if shape not in self.graphs:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=self.stream):
+                self.graphs[shape] = graph, self.step(*slots)
+        graph, result = self.graphs[shape]
+        graph.replay()
+        return result
+
+
+class Batches(Protocol):
+    """A stored training set, or a stream of fresh samples."""
+
+    def __len__(self) -> int:
+        """Points in an epoch."""
+
+    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch's points and labels, on the model's device. `rng` is the only source of chance."""
+
+
+class Shuffled:
+    """A stored training set, in a new order each epoch."""
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        self.x, self.y = x, y
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        order = torch.from_numpy(rng.permutation(len(self.x))).to(self.x.device)
+        for rows in order.split(batch_size):
+            yield self.x.index_select(0, rows), self.y.index_select(0, rows)
+
+
+def used_columns(batches: Batches) -> NDArray | None:
+    """The inputs that are not 0 in every point of a stored training set, or None for a stream."""
+    return np.flatnonzero(batches.x.numpy().any(0)) if isinstance(batches, Shuffled) else None
+
 
 # (model, x, y, the share of its budget that a robust loss has) → the batch's mean loss
 Loss = Callable[[nn.Module, Tensor, Tensor, Scalar], Tensor]
@@ -90,11 +168,11 @@ def learner_for(
     structure = network.structure(example)
     if loss is not None or not _trains_plainly(network.model, structure, example):
         return AutogradLearner(network, example, recipe, loss)
-    from codim.engines.shallow_update import ArrayLearner, Gradients, shallow_gradients
+    from codim.engines.updates import ArrayLearner, Gradients, shallow_gradients
 
     gradients: Gradients = shallow_gradients
     if not structure.shallow:
-        from codim.engines.stack_update import stack_gradients
+        from codim.engines.updates import stack_gradients
 
         gradients = partial(stack_gradients, structure.dense)
     columns = None if attacked or recipe.weight_decay else used_columns(batches)

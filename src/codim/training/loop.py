@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop, and one retraining by it on a stored dataset."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,21 +13,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from codim.fingerprints import visible_fingerprint
-from codim.geometry.points import is_table
+from codim.cache.fingerprints import visible_fingerprint
+from codim.datasets.dataset import Dataset
+from codim.errors import NonFiniteScores
 from codim.geometry.threat import Bounds, Threat
 from codim.models.classifier import Network, as_network
-from codim.models.logits import Logits, check_labels
-from codim.models.state import set_mode
+from codim.models.outputs import Logits, check_labels, set_mode
 from codim.models.structure import is_own
+from codim.points import is_table
 from codim.progress import Progress
 from codim.runtime import Scalar, flushed_denormals, seeded_torch
-from codim.training.batches import Batches, Shuffled
 from codim.training.checkpoint import Checkpoint, remove_checkpoint
-from codim.training.learners import AutogradLearner, Learner, Loss, learner_for
+from codim.training.learners import AutogradLearner, Batches, Learner, Loss, Shuffled, learner_for
 from codim.training.recipe import Recipe
 
-if TYPE_CHECKING:  # so that natural training depends on no attack
+if TYPE_CHECKING:
     from codim.training.adversary import Adversary, Opponent
 
 
@@ -128,7 +128,7 @@ def epochs(
 
     step: Callable[..., Any] = (opponent and opponent.fused_with(learner, batches)) or eager_step
     if example.is_cuda and is_replayable(network, example, loss, opponent):
-        from codim.engines.cuda_graph import Graphed
+        from codim.training.learners import Graphed
 
         step = Graphed(eager_step, example.device)
 
@@ -190,3 +190,37 @@ def _training_mode(model: nn.Module, device: torch.device, seed: int) -> Iterato
             yield
     finally:
         set_mode(model, False)
+
+
+_JUDGED_POINTS = 10_000
+
+
+def retrain(
+    model: nn.Module,
+    dataset: Dataset,
+    *,
+    seed: int,
+    recipe: Callable[[], Recipe],
+    adversary: Callable[[], Any] | None = None,
+    **options: Any,
+) -> Iterator[dict[str, Any]]:
+    """Train `model`, and yield the facts of each state of it that is worth keeping: here, the last."""
+    batches = stored_batches(model, dataset.x_train, dataset.y_train)
+    opponent = adversary() if adversary else None
+    threat = dataset.threat(opponent.norm, dataset.x_train) if opponent else None
+    losses = list(epochs(model, batches, recipe(), opponent, threat=threat, seed=seed, **options))
+    yield {"losses": losses, **training_status(model, dataset, losses[-1])}
+
+
+def training_status(model: nn.Module, dataset: Dataset, last_loss: float = 0.0) -> dict[str, Any]:
+    """Judge a run. It has `collapsed` if its training accuracy is nearer to a constant guess's than to 1."""
+    diverged = {"status": "diverged", "train_accuracy": math.nan}
+    if not (math.isfinite(last_loss) and all(value.isfinite().all() for value in model.parameters())):
+        return diverged
+    stride = math.ceil(len(dataset.y_train) / _JUDGED_POINTS)
+    x, y = dataset.x_train[::stride], dataset.y_train[::stride]
+    try:
+        accuracy, guessing = float(np.mean(Network(model).predict(x) == y)), np.bincount(y).max() / len(y)
+    except NonFiniteScores:  # the last step left finite weights whose products overflow
+        return diverged
+    return {"status": "ok" if accuracy >= (1 + guessing) / 2 else "collapsed", "train_accuracy": accuracy}

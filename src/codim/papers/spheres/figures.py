@@ -4,13 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from codim.config import Config
-from codim.config.spheres import Spheres
+from codim.config.papers import Spheres
 from codim.papers.geometry.mnist.figures import MnistPlan
-from codim.papers.spheres.scale import PAPER_TEST_POINTS, PAPER_TRAINING_POINTS
 from codim.plan import stages
 from codim.plan.artifact import Artifact, Call, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
-from codim.plan.declaration import Declaration, changed_settings, changes_note
+from codim.plan.stages import Declaration, changed_settings, changes_note
+
+PAPER_DIMENSION = 500
+PAPER_TRAINING_POINTS, PAPER_TEST_POINTS = 50_000_000, 20_000_000
+
 
 _ARCHITECTURES = {"relu": "relu_network", "quadratic": "QuadraticNetwork"}
 _HALF_SPACE_SHARES = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
@@ -94,7 +97,7 @@ class SpheresPlan:
         found = stages.examples(trained, "manifold", attack, budgets, passes=passes, **described)
         final_points = spheres.test_points if trained in self.fully_trained else spheres.other_test_points
         measure = call(
-            "codim.papers.spheres.errors:errors_on_spheres",
+            "codim.papers.spheres.measures:errors_on_spheres",
             final_test_points=final_points,
             test_points=spheres.other_test_points,
             **spheres.model_dump(include={"outer_radius", "enough_errors"}),
@@ -104,7 +107,7 @@ class SpheresPlan:
 
     def slices(self) -> Artifact:
         shape = {"outer_radius": self.spheres.outer_radius, "resolution": self.spheres.slice_resolution}
-        measure = call("codim.papers.spheres.slices:boundary_slices", **shape, **self.path)
+        measure = call("codim.papers.spheres.measures:boundary_slices", **shape, **self.path)
         return stages.evaluation(self.relu, "slices", measure)
 
     def figure(
@@ -156,12 +159,12 @@ def declare(config: Config) -> dict[str, Declaration]:
         f"steps of {spheres.step_size:g}; its distances only bound those to the nearest error from above."
     )
     fully_trained = " and ".join(str(trained.columns["dimension"]) for trained in plan.fully_trained)
-    half_spaces = call("codim.papers.spheres.half_spaces:principal_half_spaces", shares=_HALF_SPACE_SHARES)
+    half_spaces = call("codim.papers.spheres.measures:principal_half_spaces", shares=_HALF_SPACE_SHARES)
     return {
         "spheres_relu": plan.figure(
             "A ReLU network on two concentric spheres: its error on fresh samples, the distance to the "
             "errors that the manifold attack finds, and how both change with the dimension.",
-            call("codim.papers.spheres.plots.relu:relu_panels", dimension=spheres.dimension),
+            call("codim.papers.spheres.plots:relu_panels", dimension=spheres.dimension),
             [plan.errors(trained) for trained in (plan.relu, *plan.other_dimensions)],
             f"{counting} The final network at n = {fully_trained} is tested on up to "
             f"{spheres.test_points:,}. {attacking}",
@@ -170,7 +173,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "spheres_slices": plan.figure(
             "The ReLU network's decision boundary in planes through the origin, spanned by random directions "
             "and by those of errors that the manifold attack finds on the outer and on the inner sphere.",
-            call("codim.papers.spheres.plots.slices:slice_panels"),
+            call("codim.papers.spheres.plots:slice_panels"),
             [plan.slices()],
             f"An adversarial direction is where the manifold attack ends after {spheres.steps} steps of "
             f"{spheres.step_size:g}. Each plane's axes are orthonormal.",
@@ -178,7 +181,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "spheres_quadratic": plan.figure(
             "The quadratic network: its axis coefficients against the range in which it makes no error, its "
             "error rate far into the tail, and how much of the input a classifier can ignore.",
-            call("codim.papers.spheres.plots.quadratic:quadratic_panels"),
+            call("codim.papers.spheres.plots:quadratic_panels"),
             [plan.errors(trained) for trained in plan.quadratics],
             f"{counting} An arrow marks the upper limit where none was seen.",
             call(f"{references}:ignorable_input", outer_radius=spheres.outer_radius),
@@ -186,7 +189,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "spheres_bound": plan.figure(
             "The mean distance to an error against the error rate, for each network and stage of training, "
             "under the bound that a spherical cap sets; and how far the attack overstates that distance.",
-            call("codim.papers.spheres.plots.bound:bound_panels"),
+            call("codim.papers.spheres.plots:bound_panels"),
             [plan.errors(trained) for trained in (plan.relu, *plan.other_widths, *plan.quadratics)],
             f"Quadratic networks' rates are exact. ReLU networks' are counted on up to "
             f"{spheres.other_test_points:,} points ({spheres.test_points:,} for the final 2 × "
@@ -197,7 +200,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "spheres_mnist": Declaration(
             "Half-spaces along MNIST's principal directions as error sets: the test images' mean distance to "
             "them, against the bound for a sphere of the same dimension and total variance.",
-            call("codim.papers.spheres.plots.mnist:half_space_panels"),
+            call("codim.papers.spheres.plots:half_space_panels"),
             [stages.evaluation(mnist.data, "half-spaces", half_spaces, seed=0)],
             notes=[
                 "The training images set each direction and threshold, and all test images are measured. "

@@ -3,9 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from codim.geometry.caps import cap_distance, cap_distance_normal
+from codim.geometry.error_sets import (
+    cap_distance,
+    cap_distance_normal,
+    ignorable_share,
+    least_error,
+    least_error_normal,
+)
 from codim.geometry.manifolds import Spheres
-from codim.geometry.partial_sums import ignorable_share, least_error, least_error_normal
 
 _DIMENSIONS = (100, 150, 200, 300, 500, 700, 1000, 1400, 2000, 3000, 5000, 10_000)
 _ERROR_RATES = (1e-3, 1e-8, 1e-14, 1e-20)

@@ -6,9 +6,8 @@ import pandas as pd
 
 from codim.analysis.intervals import Interval
 from codim.papers.claim import Parts, above, check
-from codim.papers.geometry.circles.angle_shares import share_within
-from codim.papers.geometry.curve_claims import AREA, VISIBLE, at, overall
-from codim.papers.quantities import area, difference, each, select, total_drop
+from codim.papers.geometry.synthetic.claims import AREA, VISIBLE, at, overall
+from codim.papers.quantities import area, difference, each, select, share_within, total_drop
 from codim.plots.labels import describe
 
 _FALL = f"Fall in the exact {AREA} from the least codimension to the greatest"

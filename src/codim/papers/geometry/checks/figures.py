@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-from codim.comparisons.plan import declare_comparison
-from codim.comparisons.settings import settings_of
+from codim.comparisons.plan import declare_comparison, settings_of
 from codim.config import Config
 from codim.config.comparison import Comparison
-from codim.papers.geometry.circles.figures import angles, manifold_of
 from codim.papers.geometry.mnist.figures import MnistPlan
+from codim.papers.geometry.synthetic.figures import angles, manifold_of
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import SECONDS_AN_EXACT_RADIUS
-from codim.plan.declaration import Declaration, changed_settings
+from codim.plan.stages import Declaration, changed_settings
 from codim.plan.synthetic import Synthetic, in_effect, still_the_papers
 
 SMALL_INITIALIZATION = 0.1
@@ -31,7 +30,7 @@ def declare(config: Config) -> dict[str, Declaration]:
 
 def _exact(synthetic: Synthetic, data: Artifact) -> Artifact:
     known = {"budgets": synthetic.config.evaluation.budgets, "reach": 1.0, "cover": data.columns["cover"]}
-    measure = call("codim.papers.geometry.checks.guarantees:exact_with_guarantee", **known)
+    measure = call("codim.papers.geometry.synthetic.measures:exact_with_guarantee", **known)
     return stages.evaluation(data, "exact", measure, classifiers=stages.NEAREST_NEIGHBOR)
 
 
@@ -43,7 +42,7 @@ def _certified_figure(synthetic: Synthetic) -> Declaration:
     return synthetic.declaration(
         "The exact robustness of the networks and of 1-NN on Circles and Planes, beside 1-NN's accuracy on the "
         "networks' adversarial examples.",
-        call("codim.papers.geometry.checks.certified_plot:certified_panels"),
+        call("codim.papers.geometry.checks.plots:certified_panels"),
         [*synthetic.accuracy(trained), *synthetic.exact(trained), *(_exact(synthetic, data) for data in datasets)],
         "The networks of Figures 9 and 10. A point whose radius equals the budget counts as fooled.",
     )
@@ -56,7 +55,7 @@ def _certified_mnist_figure(images: MnistPlan) -> Declaration:
     radii = stages.evaluation(images.data, "exact-linf", exact, sample=mnist.test_images, cost=cost, classifiers=others)
     return Declaration(
         "Figure 13 beside the exact robustness of 1-NN.",
-        call("codim.papers.geometry.checks.certified_plot:mnist_panels"),
+        call("codim.papers.geometry.checks.plots:mnist_panels"),
         [*images.iterative_attacks(), radii],
         notes=images.notes("Theorem 3 does not apply: 1-NN measures in L2, and the attack in L∞.", mnist.test_images),
         scale=images.scale,
@@ -104,12 +103,12 @@ def _controls(synthetic: Synthetic) -> Declaration:
         evaluations += synthetic.exact(synthetic.networks(staggered, "adam", config.training.adversary))
         evaluations.append(synthetic.exact_neighbors(staggered))
         circles = synthetic.circles(codim)
-        chance = call("codim.papers.geometry.circles.angles:random_angles", manifold=manifold_of(circles))
+        chance = call("codim.papers.geometry.synthetic.measures:random_angles", manifold=manifold_of(circles))
         evaluations.append(stages.evaluation(circles, "random-angles", chance, variant="random_directions"))
     return synthetic.declaration(
         "Is it codimension, or weights that training never touches? Figures 9 and 15 under four changes, Figure "
         "10 with staggered grids, and Figure 12 against random directions.",
-        call("codim.papers.geometry.checks.control_plot:control_panels"),
+        call("codim.papers.geometry.checks.plots:control_panels"),
         [*evaluations, *angles(synthetic)],
         f"All curves are exact L2 robust accuracy. Top rows: Circles. Smaller start: first-layer weights × "
         f"{SMALL_INITIALIZATION}. Weight decay: {WEIGHT_DECAY}.",

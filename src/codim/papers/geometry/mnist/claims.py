@@ -6,8 +6,7 @@ from functools import partial
 import pandas as pd
 
 from codim.papers.claim import Claim, Parts, above, below, check, near
-from codim.papers.geometry.mnist.quantities import accuracy, lead, still_sure
-from codim.papers.quantities import select
+from codim.papers.quantities import accuracy, lead, select, still_sure
 
 _FIG13, _FIG17 = "Section 8.4, Figure 13", "Appendix C.2, Figure 17"
 _WEIGHTS = "The paper attacked Madry et al.'s published weights; ours are trained anew."

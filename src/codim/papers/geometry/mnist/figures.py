@@ -7,16 +7,16 @@ from functools import cached_property
 from typing import Any
 
 from codim.config import Config
-from codim.config.mnist import Checksums, Natural, Robust
+from codim.config.papers import Checksums, Natural, Robust
 from codim.errors import UserError
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import PASSES_AN_UPDATE, SECONDS_A_NEIGHBOR_SEARCH, SECONDS_AN_IMAGE_PASS, Cost
-from codim.plan.declaration import Declaration, changed_settings, changes_note
+from codim.plan.stages import Declaration, changed_settings, changes_note
 
 TRAINING_IMAGES, TEST_IMAGES = 60_000, 10_000
 MODELS = ("natural", "robust")
-_ACCURACY = "codim.jobs.accuracy:accuracy_under_attack"
+_ACCURACY = "codim.jobs.evaluation:accuracy_under_attack"
 _NEIGHBOR_ALONE = call(_ACCURACY, classifiers=["nearest_neighbor"], made_for="nearest_neighbor")
 
 
@@ -62,7 +62,7 @@ class MnistPlan:
             adversary = recipe.model_dump(include={"eps", "steps", "step_size", "precision", "compiled"})
             adversary |= {"rule": "pgd", "norm": "inf"}
         fit = call(
-            "codim.training.retraining:retrain",
+            "codim.training.loop:retrain",
             recipe=call("codim.training.recipe:Recipe", **recipe.model_dump(include=schedule)),
             adversary=adversary and call("codim.training.adversary:Adversary", **adversary),
         )
@@ -91,7 +91,7 @@ class MnistPlan:
 
     def against_neighbors(self, budgets: list[float], sample: int) -> Artifact:
         walk = {"k": self.mnist.neighbors, "steps": self.mnist.neighbor_steps}
-        sweep = call("codim.papers.geometry.mnist.neighbor_sweep:neighbor_sweep", norm="inf", **walk)
+        sweep = call("codim.papers.geometry.mnist.attacks:neighbor_sweep", norm="inf", **walk)
         described: dict[str, Any] = {"attack": "neighbor", "norm": "inf", "backend": "codim"}
         cost = self.search_cost(sample * len(budgets) * self.mnist.neighbor_steps)
         described |= {"sample": sample, "cost": cost, "classifiers": stages.NEAREST_NEIGHBOR}
@@ -100,7 +100,7 @@ class MnistPlan:
     def projection_examples(self, network: Artifact, norm: str) -> Artifact:
         mnist = self.mnist
         sweep = call(
-            "codim.papers.geometry.mnist.projection_sweep:projection_sweep",
+            "codim.papers.geometry.mnist.attacks:projection_sweep",
             norm=norm,
             candidates=mnist.projection_candidates,
         )
@@ -191,7 +191,7 @@ def declare(config: Config) -> dict[str, Declaration]:
     walk = f"the neighbour attack takes {mnist.neighbor_steps} steps with k = {mnist.neighbors}"
     through = " cleverhans ran the gradient attacks." if backend == "cleverhans" else ""
     pictured = min(mnist.test_images, 100)
-    queries = "codim.papers.geometry.mnist.queries:accuracy_by_queries"
+    queries = "codim.papers.geometry.mnist.measures:accuracy_by_queries"
     figures = {
         "fig13": Declaration(
             "MNIST under L∞ attacks: BIM against the natural and the robust network, with 1-NN scored on the "
@@ -203,12 +203,12 @@ def declare(config: Config) -> dict[str, Declaration]:
         "fig14": Declaration(
             "Test images, their adversarial examples for 1-NN, and those for the robust network, each with the "
             "robust network's prediction and confidence.",
-            call("codim.papers.geometry.mnist.gallery_plot:image_gallery"),
+            call("codim.papers.geometry.mnist.plots:image_gallery"),
             [
                 stages.evaluation(
                     network,
                     "gallery",
-                    call("codim.papers.geometry.mnist.gallery:gallery"),
+                    call("codim.papers.geometry.mnist.measures:gallery"),
                     {
                         "against_neighbors": plan.against_neighbors([mnist.eps_inf], pictured),
                         "against_network": plan.gradient_examples(
@@ -234,7 +234,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "projection_attack": Declaration(
             "The robust MNIST network under the gradient-free projection attack as its queries mount, beside PGD "
             "on the same images.",
-            call("codim.papers.geometry.mnist.query_plot:query_curves"),
+            call("codim.papers.geometry.mnist.plots:query_curves"),
             [
                 stages.evaluation(network, "queries", call(queries, gradient_steps=steps), {"examples": found})
                 for norm in ("inf", "2")
@@ -252,7 +252,7 @@ def declare(config: Config) -> dict[str, Declaration]:
         "mnist_baselines": Declaration(
             "Clean accuracy of the two MNIST networks and of 1-NN on the whole test set, and the networks' "
             "accuracy under PGD.",
-            call("codim.papers.geometry.mnist.baseline_plot:baseline_accuracies"),
+            call("codim.papers.geometry.mnist.plots:baseline_accuracies"),
             [
                 *(
                     stages.evaluation(

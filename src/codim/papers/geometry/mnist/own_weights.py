@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from codim.datasets.dataset import Dataset
-from codim.models.weights import load_weights
-from codim.training.retraining import training_status
+from codim.models.external.weights import load_weights
+from codim.training.loop import training_status
 
 
 def adopt(model: nn.Module, dataset: Dataset, *, weights: Path, **_: Any) -> Iterator[dict[str, Any]]:

@@ -2,28 +2,22 @@
 
 from codim.config import Config
 from codim.plan.artifact import call
-from codim.plan.declaration import Declaration
+from codim.plan.stages import Declaration
 
-_TABLES = {"diagrams": "codim.papers.geometry.theory.diagrams", "bounds": "codim.papers.geometry.theory.bounds"}
-_PLOTS = {
-    "diagrams": "codim.papers.geometry.theory.diagram_plots",
-    "bounds": "codim.papers.geometry.theory.bound_plots",
-}
 _FIGURES = {
-    "fig1": ("diagrams", "decision_axes", "The decision axis Λ₂, traced between three pairs of curves."),
-    "fig3": ("diagrams", "nearest_neighbor_proof", "The distances in the proof of Theorem 3."),
-    "fig4": ("diagrams", "grid_cover", "A grid that is a δ-cover, and the points farthest from it."),
-    "fig5": ("diagrams", "tube_lower_bound", "A segment's tube, and the normal balls of Equation 6."),
+    "fig1": ("decision_axes", "The decision axis Λ₂, traced between three pairs of curves."),
+    "fig3": ("nearest_neighbor_proof", "The distances in the proof of Theorem 3."),
+    "fig4": ("grid_cover", "A grid that is a δ-cover, and the points farthest from it."),
+    "fig5": ("tube_lower_bound", "A segment's tube, and the normal balls of Equation 6."),
     "fig6": (
-        "bounds",
         "flat_bounds",
         "The share of a flat's tube that balls on a grid cover (Equation 7), and the samples that would cover "
         "it (Theorem 6), against the codimension.",
     ),
-    "fig7": ("diagrams", "separating_polygons", "The fewest segments that separate two circles' ε-tubes."),
-    "fig8": ("diagrams", "synthetic_datasets", "The Circles and Planes datasets."),
-    "fig20": ("bounds", "sphere_bounds", "Three views of Equation 13, the bound for a sphere's tube."),
-    "fig21": ("diagrams", "voronoi_and_delaunay", "A Voronoi diagram and its Delaunay triangulation."),
+    "fig7": ("separating_polygons", "The fewest segments that separate two circles' ε-tubes."),
+    "fig8": ("synthetic_datasets", "The Circles and Planes datasets."),
+    "fig20": ("sphere_bounds", "Three views of Equation 13, the bound for a sphere's tube."),
+    "fig21": ("voronoi_and_delaunay", "A Voronoi diagram and its Delaunay triangulation."),
 }
 
 
@@ -34,9 +28,9 @@ def declare(config: Config) -> dict[str, Declaration]:
     return {
         name: Declaration(
             caption,
-            call(f"{_PLOTS[kind]}:plot_{subject}"),
-            tabulate=call(f"{_TABLES[kind]}:{subject}", **keywords.get(name, {})),
+            call(f"codim.papers.geometry.theory.plots:plot_{subject}"),
+            tabulate=call(f"codim.papers.geometry.theory.tables:{subject}", **keywords.get(name, {})),
             notes=notes.get(name, ()),
         )
-        for name, (kind, subject, caption) in _FIGURES.items()
+        for name, (subject, caption) in _FIGURES.items()
     }

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from codim.papers.claim import Claim, Parts, above, check
-from codim.papers.geometry.tradeoff.medians import median_radius
-from codim.papers.quantities import each, over_seeds, select, total_drop
+from codim.papers.quantities import each, median_radius, over_seeds, select, total_drop
 
 _SOURCE, _UNSTATED = "Section 4, Figure 2", "The paper states no settings for this experiment."
 _FALL = "median L2 distance to the nearest error, from the least dimension to the greatest"

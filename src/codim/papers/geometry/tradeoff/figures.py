@@ -6,7 +6,7 @@ from codim.config import Config
 from codim.plan import stages
 from codim.plan.artifact import Artifact, call
 from codim.plan.costs import PASSES_AN_UPDATE, Cost, dense_pass
-from codim.plan.declaration import Declaration, changed_settings, changes_note
+from codim.plan.stages import Declaration, changed_settings, changes_note
 
 _SECONDS_A_RADIUS = 1.2  # at an effort of 1, as a mean over the dimensions
 
@@ -34,7 +34,7 @@ def declare(config: Config) -> dict[str, Declaration]:
             data,
             "certified-linf",
             call("codim.models.shallow:shallow_network", inputs=d, hidden_units=chosen.hidden_units),
-            call("codim.training.retraining:retrain", recipe=recipe, loss=loss),
+            call("codim.training.loop:retrain", recipe=recipe, loss=loss),
             stages.seed_batches(chosen.retrainings, config.seeds_per_job),
             cost.of_passes(2 * PASSES_AN_UPDATE * points),  # the bound runs the network twice
             optimizer="adam",

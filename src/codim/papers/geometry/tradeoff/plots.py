@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from codim.papers.geometry.tradeoff.medians import median_radius
+from codim.papers.quantities import median_radius
 from codim.plots.accuracy import draw_curve, finish_axes
 from codim.plots.style import GREY, add_footnote, panels, series_style
 

@@ -1,0 +1,1 @@
+"""A user's data: its files, tables, labels, units and images."""
