@@ -2,7 +2,7 @@ from .attacks.gradient import bim as bim
 from .attacks.gradient import fgsm as fgsm
 from .attacks.gradient import pgd as pgd
 from .attacks.manifold import manifold_attack as manifold_attack
-from .attacks.neighbor import neighbor_attack as neighbor_attack
+from .attacks.projection import neighbor_attack as neighbor_attack
 from .attacks.projection import projection_attack as projection_attack
 from .attacks.worst_case import worst_case as worst_case
 from .certify.brackets import exact_radius as exact_radius

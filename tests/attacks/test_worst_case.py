@@ -21,9 +21,10 @@ from sklearn.svm import SVC
 from torch import nn
 
 import codim
-from codim.attacks import gradient_free, queries, suite
+from codim.attacks import gradient_free, queries
 from codim.attacks import gradient_free as gradient_free_moves
 from codim.attacks import queries as stages
+from codim.attacks import worst_case as suite
 from codim.certify import brackets
 from codim.certify.radius import Radius
 from codim.errors import UserError

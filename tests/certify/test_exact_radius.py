@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 from codim.certify import nearest as cells
-from codim.certify import polyhedra
+from codim.certify import nearest as polyhedra
 from codim.certify.brackets import exact_radius
 from codim.datasets.mnist import read_mnist
 from codim.geometry.manifolds import Circles, Planes

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from codim.attacks.neighbor import neighbor_attack
-from codim.attacks.projection import projection_attack
+from codim.attacks.projection import neighbor_attack, projection_attack
 from codim.geometry.norms import NormLike
 from codim.jobs.trial import Trial
 from codim.progress import Progress
