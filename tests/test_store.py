@@ -48,7 +48,7 @@ def test_a_locked_input_is_read(saved):
 def test_a_job_killed_mid_write_leaves_no_output(tmp_path):
     script = """
 import os, pathlib, sys
-from codim import store
+from codim.cache import store
 with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
     file["x"] = [1]
     file.flush()
@@ -81,7 +81,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_behind(saved):
     script = """
 import pathlib, resource, sys
 import numpy as np
-from codim import store
+from codim.cache import store
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 with store.create(pathlib.Path(sys.argv[1]), "dataset", {}) as file:
     file["x"] = np.zeros(100_000)
