@@ -231,13 +231,13 @@ def search() -> None:
     radii = partial(codim.exact_radius, neighbors, x[:20], y[:20], "inf", (0, 1))
     plain = patch("codim.certify.nearest.most_promising", numpy_most_promising)(lambda: radii())
     np.testing.assert_allclose(plain().radius, radii().radius, rtol=1e-6)
-    row("`halfspaces`", "1-NN's L∞ radii of 20 images, against 10,000", radii, NumPy=plain)
+    row("`most_promising`", "1-NN's L∞ radii of 20 images, against 10,000", radii, NumPy=plain)
 
     w = np.linalg.lstsq(points[:5000].astype(float), np.eye(10)[labels[:5000]], rcond=1e-2)[0].T
     x, y = x[:1000].astype(float), y[:1000]
     ours, plain = partial(linear_radii, w, np.zeros(10), x, y, np.inf, 0, 1), partial(numpy_linear, w, x, y)
     np.testing.assert_allclose(plain(), ours()[1], atol=1e-9)
-    row("`linear_search`", "A linear model's L∞ radii of 1000 images in [0, 1]", ours, NumPy=plain)
+    row("`nearest_error`", "A linear model's L∞ radii of 1000 images in [0, 1]", ours, NumPy=plain)
 
 
 if __name__ == "__main__":

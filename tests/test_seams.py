@@ -38,6 +38,7 @@ def test_one_rule_tells_logits_from_probabilities():
 
 
 def test_no_control_flow_compares_an_errors_text():
+    """Only the errors of h5py and pickle are searched for words, since their types do not tell the cause."""
     assert folders_with(r"str\(error\) (==|!=|in )") == set()
 
 

@@ -153,7 +153,7 @@ def test_a_network_must_say_where_it_takes_the_categories(order, tmp_path):
     y, layer = (x[:, order] @ weight).argmax(1), nn.Linear(4, 2, bias=False)
     layer.load_state_dict({"weight": torch.tensor(weight.T)})
     path = saved(linear(weight), tmp_path)
-    for model in (layer, OnnxModel(path), codim.from_onnx(path), lambda rows: np.asarray(rows, float) @ weight):
+    for model in (layer, OnnxModel(path), codim.from_onnx(path), lambda rows: rows[:, :4] @ weight):
         with pytest.raises(UserError, match="`feature_names_in_`"):
             adapt_to_data(model, x, ["0", "1"], columns)
         model.feature_names_in_ = np.array(["size", "kind_b", "kind=a", "age"])[order].tolist()

@@ -90,8 +90,8 @@ def threshold(at):
 
 
 def test_one_more_model_computes_only_itself_and_a_changed_one_is_measured_again(monkeypatch):
-    data, measured, radii = codim.Planes(1).sample(30), [], given.suited_radii
-    monkeypatch.setattr(given, "suited_radii", lambda *a, **k: measured.append(a[1].module) or radii(*a, **k))
+    data, measured, radii = codim.Planes(1).sample(30), [], given.adapted_radii
+    monkeypatch.setattr(given, "adapted_radii", lambda *a, **k: measured.append(a[1].module) or radii(*a, **k))
     first, second = threshold(1.0), threshold(0.5)
     alone = codim.study(data, model=first, name="s", fail_under=(0.9, 1))
     both = codim.study(data, models={"a": first, "b": second}, name="s", fail_under=(0.9, 1))
@@ -112,8 +112,8 @@ def measured(monkeypatch):
     def unwritten(path, *_):
         return {path: b"", path.with_name("summary.json"): b'{"files": []}'}
 
-    found, radii = [], given.suited_radii
-    monkeypatch.setattr(given, "suited_radii", lambda *a, **k: found.append(radii(*a, **k)) or found[-1])
+    found, radii = [], given.adapted_radii
+    monkeypatch.setattr(given, "adapted_radii", lambda *a, **k: found.append(radii(*a, **k)) or found[-1])
     monkeypatch.setattr(notebook, "study_files", unwritten)
     monkeypatch.setattr(notebook, "_last_study", {})
     return found
@@ -298,3 +298,20 @@ def test_an_image_that_moves_to_another_class_makes_other_data(folder):
     before = input_source(folder).sha256
     (folder / "a/idx_1.png").rename(folder / "b/idx_1.png")
     assert input_source(folder).sha256 != before
+
+
+@pytest.mark.slow
+def test_a_studys_own_networks_are_proved_as_they_are_exported():
+    """Their float32 weights take latitudes and longitudes, although they were trained on standardised ones."""
+    noise = np.random.default_rng(0).normal(size=(160, 2))
+    x, y = (np.array([40.75, -73.98]) + 0.02 * noise).astype(np.float32), (noise.sum(1) > 0).astype(int)
+    result = codim.study((x[40:], y[40:]), test=(x[:40], y[:40]), standardize=True, effort=0.2)
+    network = codim.shallow_network(2)
+    network.load_state_dict(torch.load(result.report.with_name("networks") / "natural.pt"))
+    proved = result.points.query("model == 'natural'").set_index("row")["proved_distance"]
+    lower = proved[[f"test row {row}" for row in range(40)]].to_numpy()
+    turns = np.linspace(0, 2 * np.pi, 4000)
+    steps = np.column_stack([np.cos(turns), np.sin(turns)]) * x[40:].std(0) * (1 - 2e-4)
+    for row in np.flatnonzero(lower):
+        assert (codim.predict(network, x[row] + lower[row] * steps) == y[row]).all()
+    assert np.median(lower) > 0.3

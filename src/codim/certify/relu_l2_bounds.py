@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-# The convex relaxation at one node of `relu_search`, and its dual.
+# The convex relaxation at one node of `relu_l2_search`, and its dual.
 #
 # A lead is c + Σ aᵢ·relu(yᵢ) with y = z + rows·δ, and an error is a δ where it is at most 0. The rows (m, r) have
 # length 1. Within the node's bounds l ≤ y ≤ u, each term is replaced by its convex envelope. For any slopes λ, every
@@ -21,7 +21,7 @@ compiled = njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", **
 
 # Rows of `units` (UNIT_FIELDS, m). SLOPE is λ. A term is LEAK·y below 0 and A·y above; only a linear unit leaks.
 # MOVED is y − z, without the cancellation.
-# A term's envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above. `relu_curvature` explains the last.
+# A term's envelope is INTERCEPT + LEFT·y below 0, and INTERCEPT + RIGHT·y above. The second half explains the last.
 UNIT_FIELDS = 12
 LOWER, UPPER, SLOPE, A, Z, Y, MOVED, LEAK, LEFT, RIGHT, INTERCEPT, CURVATURE = range(UNIT_FIELDS)
 # Rows of `space` (SPACE_FIELDS, r). LOW and HIGH are the box around δ, and BEST is the nearest error so far.
@@ -104,7 +104,7 @@ def _solve(
 ) -> tuple[float, float, float]:
     """Set δ for the current slopes. Return σ, ‖δ‖ and a floor: errors in the node have δ·error ≥ floor·‖δ‖.
 
-    `softness` is how fast K falls as σ grows. It is 0 unless `relu_curvature` set the envelopes, which voids the floor.
+    `softness` is how fast K falls as σ grows. It is 0 unless `touch` set the envelopes, which voids the floor.
     """
     offset, noise = _offset(units, c, eps)
     # As σ grows, coordinates stop at the box. The progress is concave, so Newton's method from 0 soon ends.

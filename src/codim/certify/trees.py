@@ -122,7 +122,7 @@ _ATTEMPTS = 3  # at a lower bound, when the radius stays open
 
 
 class CellSearch:
-    """Searches one point's `contests` in the cells from `low` to `high`. Costs are as in `engines.tree_bound`."""
+    """Searches one point's `contests` in the cells from `low` to `high`. Costs are as in `trees_kernel`."""
 
     def __init__(
         self, contests: list[Contest], low: NDArray, high: NDArray, work: float, scratch: NDArray, progress: Progress

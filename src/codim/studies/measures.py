@@ -1,5 +1,6 @@
 """A study's measures: of the data, of each classifier's radii, and of the answers that identify a model."""
 
+import copy
 import hashlib
 import json
 import warnings
@@ -30,8 +31,8 @@ from codim.geometry.threat import Threat
 from codim.jobs.attacking import gradient_sweep
 from codim.jobs.evaluation import accuracy_under_attack
 from codim.jobs.trial import Trial, nearest_neighbor
-from codim.models.classifier import Classifier, Network
-from codim.models.external.adapting import AdaptedModel, adapt_to_data
+from codim.models.classifier import Classifier
+from codim.models.external.adapting import AdaptedModel, Layout, adapt_to_data, network_for
 from codim.models.external.loading import load_model
 from codim.neighbors.search import NeighborSearch
 from codim.runtime import flushed_denormals, select_device
@@ -161,14 +162,17 @@ def radii(
 
 
 def trained_radii(trial: Trial, *, describe: Callable[[], Description], **attack: Any) -> Measurement:
-    """Measure the radii of a study's own network, which is kept as a function of the units that a given model gets."""
+    """Measure a study's own network as the user gets it: as a function of the units that a given model gets."""
     description, flat = describe(), replace(trial, dataset=pad_dimensions(trial.dataset))
-    names = np.array(description.classes, object)
-    result = radii(flat, Network(trial.model), trial.y, names.take, description, **attack)
     state = {name: value.cpu().double() for name, value in trial.model.state_dict().items()}
     state["0.weight"] = state["0.weight"] / torch.tensor(description.own.scale, dtype=torch.float64)
     state["0.bias"] = state["0.bias"] - (state["0.weight"] * torch.tensor(description.own.offset)).sum(1)
-    result.per_point["weights"] = state_dict_bytes({name: value.float() for name, value in state.items()})
+    (exported := copy.deepcopy(trial.model)).load_state_dict(state)
+    shape, device = flat.x.shape[1:], next(exported.parameters()).device
+    network = network_for(exported, Layout(shape), shape, description.own, device)
+    network.has_rounded_rows = True
+    result = radii(flat, network, trial.y, np.array(description.classes, object).take, description, **attack)
+    result.per_point["weights"] = state_dict_bytes(exported.state_dict())
     return result
 
 
@@ -278,13 +282,13 @@ def adapt_to_dataset(model: Any, dataset: Dataset, description: Description, dev
 def given_radii(trial: Trial, *, describe: Callable[[], Description], device: str, **attack: Any) -> Measurement:
     """Measure the trial's `given` classifier, or its network: a hardened copy, whose weights are kept too."""
     description, model = describe(), trial.others["given"] if trial.network is None else trial.network
-    result = suited_radii(trial, adapt_to_dataset(model, trial.dataset, description, device), description, **attack)
+    result = adapted_radii(trial, adapt_to_dataset(model, trial.dataset, description, device), description, **attack)
     if trial.network is not None:
         result.per_point["weights"] = state_dict_bytes(trial.network.state_dict())
     return result
 
 
-def suited_radii(trial: Trial, ready: AdaptedModel, description: Description, **attack: Any) -> Measurement:
+def adapted_radii(trial: Trial, ready: AdaptedModel, description: Description, **attack: Any) -> Measurement:
     facts: dict[str, Any] = {"notes": json.dumps(ready.notes), "trainable": ready.module is not None}
     try:
         found = radii(trial, ready.classifier, ready.targets[trial.y], ready.names_of, description, **attack, **facts)

@@ -226,7 +226,8 @@ def adapt_to_data(
     layouts = _candidate_layouts(x.shape[1:], columns, None if gets_table else names, channels)
     options = _working_layouts(model, x, classes, columns, layouts, device)
     layout, best = next(options)
-    if x.ndim > 2 and layout.shape != x.shape[1:] and channels is None and next(options, None):
+    other = next(options, None) if x.ndim > 2 and channels is None else None
+    if other and (other[1].classifier.predict(x) != best.classifier.predict(x)).any():
         raise UserError(
             f"the model takes the images, which have the shape {x.shape[1:]}, with their channels at either end. "
             'In the function that you give to --model, set its `channels_` to "first" or "last".'
@@ -252,7 +253,7 @@ def adapt_to_data(
     if isinstance(model, OnnxModel):
         try:
             network = convert_to_torch(model, layout(columns.in_own_units(x))).to(device)
-            best = _with_classes(model, _network(network, layout, x.shape[1:], columns, device), x, classes)
+            best = _with_classes(model, network_for(network, layout, x.shape[1:], columns, device), x, classes)
             notes.append("The ONNX graph was converted to torch, whose outputs match ONNX Runtime's on this data.")
         except NotConvertedError as reason:
             notes.append(f"The model ran in ONNX Runtime, without gradients: {reason}.")
@@ -302,31 +303,38 @@ def _classifier_makers(
 ) -> Iterator[tuple[Layout, str, Callable[[], Classifier]]]:
     """Yield each layout, words for what the model then gets, and a function that makes its classifier."""
     make: Callable[[Layout], Classifier]
+    units = replace(columns, names=None, categories={})
     if isinstance(model, nn.Module):
-        make = partial(_network, model, shape=shape, columns=columns, device=device)
+        make = partial(network_for, model, shape=shape, columns=columns, device=device)
         if any(weight.ndim == 4 for weight in model.parameters()):  # it would take one row (1, H, W) as a lone image
             layouts = sorted(layouts, key=lambda layout: len(layout.shape) != 3)
     elif is_nearest_neighbor(model) and not _is_scaled(columns):
         if columns.names is not None:
-            model = model.for_columns([columns.feature_name(index) for index in range(shape[0])])
+            features, own = map(columns.feature_name, range(shape[0])), model.feature_names_in_ or ()
+            dummies = {name: name.replace("=", "_", 1) for name in features}  # as pandas writes them
+            model = model.for_columns([dummy if dummy in own else name for name, dummy in dummies.items()])
         layouts, make = [Layout(shape)], lambda _: as_classifier(model)
     else:
-        make = partial(_estimator, model, shape=shape, units=replace(columns, names=None, categories={}))
+        make = partial(_estimator, model, shape=shape, units=units)
         if columns.names is not None and not (isinstance(model, OnnxModel) and layouts[0].order):
             yield Layout(shape), "a table", partial(Estimator, model, columns)
         if _takes_flat_rows(model):
             layouts = [each for each in layouts if len(each.shape) == 1 and columns.names is None]
     for layout in layouts:
         yield layout, f"rows of shape {layout.shape}", partial(make, layout)
+    if not hasattr(model, "predict") and not isinstance(model, nn.Module) and hasattr(model, "feature_names_in_"):
+        nameless = partial(_estimator, partial(model), shape=shape, units=units)  # a function that names its features
+        yield layouts[0], "an array", partial(nameless, layouts[0])
 
 
 def _is_scaled(columns: Columns) -> bool:
     return bool(np.any(np.not_equal(columns.scale, 1)) or np.any(columns.offset))
 
 
-def _network(
+def network_for(
     model: nn.Module, layout: Layout, shape: tuple[int, ...], columns: Columns, device: torch.device | str
 ) -> Network:
+    """Wrap a torch module, if it takes its points in another layout or in other units."""
     adapted = _Adapted(model, layout, shape, columns, device)
     is_needed = layout != Layout(shape) or adapted.units
     return Network(adapted if is_needed else model)  # the engines know a plain model's layers

@@ -59,7 +59,7 @@ class OnnxModel:
         scores = [each.name for each in outputs if each.type in _FLOATS and each.name not in labels]
         named = [name for name in scores if re.search("logit|prob|score", name, re.IGNORECASE)]
         if len(labels) > 1:
-            labels = [name for name in labels if "label" in name.lower()] or labels
+            labels = ["label"] if "label" in labels else [name for name in labels if "label" in name.lower()] or labels
         if len(labels) > 1:
             raise UserError(
                 f"{path} has several outputs that could be its labels: {', '.join(map(repr, labels))}. "
@@ -143,7 +143,8 @@ class OnnxModel:
             return torch.tensor(self._run(self.scores, given), dtype=torch.float64)
 
         rows = torch.tensor(np.hstack([np.empty((_PROBED_ROWS, 0)), *flat]))
-        found = score_kind(ask(rows), lambda: far_scores(ask, rows), lambda _: Evidence(self.is_squashed), 1e-4)
+        evidence = Evidence(self.is_squashed, not self.operators.isdisjoint(["Log", "LogSoftmax", "Softplus"]))
+        found = score_kind(ask(rows), lambda: far_scores(ask, rows), lambda _: evidence, 1e-4)
         if not (found.is_sure or self.labels):
             raise UserError(
                 "the graph gives one column, which could be a logit or a probability. Export it with a final Sigmoid, "

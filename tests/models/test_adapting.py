@@ -52,13 +52,13 @@ def test_a_function_gets_its_channels_last():
 def test_a_model_of_flat_images_must_say_where_it_takes_the_channels(fitted_on, given):
     estimator, layer = LogisticRegression().fit(fitted_on.reshape(60, -1), Y), nn.Linear(90, 3)
     layer.load_state_dict({"weight": torch.tensor(estimator.coef_), "bias": torch.tensor(estimator.intercept_)})
-    for model in (estimator, layer):
+    for model in (estimator, layer, nn.Sequential(nn.Flatten(), layer)):
         with pytest.raises(UserError, match="`channels_`"):
             adapt_to_data(model, given, CLASSES)
         model.channels_ = "first" if fitted_on is FIRST else "last"
         ready = adapt_to_data(model, given, CLASSES)
         np.testing.assert_array_equal(ready.classifier.predict(given), Y)
-        assert "flat" in ready.notes[0] and ("channels" in ready.notes[0]) == (given is not fitted_on)
+        assert ("channels" in "".join(ready.notes)) == (given is not fitted_on)
 
 
 def test_an_estimator_of_flat_images_keeps_its_closed_form():
