@@ -127,10 +127,10 @@ def test_a_session_notices_a_new_config(project, config):
 
 def test_status_names_the_edited_file_and_counts_as_snakemake_does(project):
     assert set(re.findall(r"^\S+ +(.+)", status(project), re.M)[1:]) == {"built"}
-    project.change_module("jobs/evaluation.py")
+    project.change_module("jobs/attacking.py")
     shutil.rmtree(project.folder / "data/adversarial")
     said, jobs = status(project), project.planned()
-    assert re.search(r"fig10.pdf +out of date.*\n +codim/jobs/evaluation.py changed\n\S", said)
+    assert re.search(r"fig10.pdf +out of date.*\n +codim/jobs/attacking.py changed\n\S", said)
     assert re.search(r"depth.pdf +built", said)
     counts = re.findall(r"(\d+) ([a-z]+)", status(project, "report").splitlines()[1])
     expected = Counter(attack=jobs["attack"], evaluate=jobs["evaluate"], draw=jobs["figure"] + jobs["page"])

@@ -408,7 +408,7 @@ def build():
 @pytest.mark.parametrize(
     ("where", "send", "how"),
     [
-        ("built", os.killpg, signal.SIGINT),
+        ("inspection", os.killpg, signal.SIGINT),
         ("evaluate", os.killpg, signal.SIGINT),
         ("evaluate", os.kill, signal.SIGTERM),
     ],

@@ -201,11 +201,11 @@ def test_a_kill_while_the_page_is_written_leaves_no_page(project):
     # The write takes a millisecond, so the run kills itself there. Storage code is in no digest.
     written = "        yield partial\n"
     killed = f"{written}        path.suffix == '.html' and (os.truncate(partial, 500), os.killpg(0, 9))\n"
-    project.edit("src/codim/files.py", written, killed)
+    project.edit("src/codim/cache/files.py", written, killed)
     project.run(*command, succeeds=False, start_new_session=True)
     assert not page.exists()
     assert project.read("figures/.report.html.partial") == whole[:500]
-    project.edit("src/codim/files.py", killed, written)
+    project.edit("src/codim/cache/files.py", killed, written)
     project.run("--unlock")
     assert "2 of 2 steps" in project.run(*command)
     assert page.read_bytes() == whole
