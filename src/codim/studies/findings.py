@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from codim.analysis.curves import Curve
 from codim.analysis.intervals import Interval, paired_interval, share_interval
@@ -309,7 +310,8 @@ class Findings:
         stack, y = np.stack(list(vectors.values())), self.data.y_test[self.test_rows]
         angles = np.full(stack.shape[:2], np.nan)
         if self.tangent_dimension:
-            angles = normal_angles(self.data.x_train, self.data.y_train, self.x, y, stack, self.tangent_dimension)
+            with threadpool_limits(1):  # each patch is too small for BLAS's threads, which would only spin
+                angles = normal_angles(self.data.x_train, self.data.y_train, self.x, y, stack, self.tangent_dimension)
         tables = [
             pd.DataFrame({"model": model, "row": self.places[self.rows], "angle": values})
             for model, values in zip(vectors, angles, strict=True)
