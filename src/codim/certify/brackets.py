@@ -83,9 +83,19 @@ def radius_bracket(
         seed: The seed of the attacks' random starts.
     """
     problem = Problem.of(classifier, x, norm, bounds, fixed)
-    starts: dict[str, Any] = {"others": problem.rows(others), "known": [*map(problem.rows, known)]}
-    starts |= {"restarts": restarts, "seed": seed}
-    found, _ = bracket(problem.classifier, problem.x, y, problem.threat, "both", effort, **starts)
+    others, starts = problem.rows(others), [*map(problem.rows, known)]
+    found, _ = bracket(
+        problem.classifier,
+        problem.x,
+        y,
+        problem.threat,
+        "both",
+        effort,
+        others=others,
+        known=starts,
+        restarts=restarts,
+        seed=seed,
+    )
     return replace(found, witness=problem.like_given(found.witness))
 
 

@@ -7,7 +7,6 @@ from codim.analysis.measurement import Measurement
 from codim.certify.brackets import Method, bracket
 from codim.errors import NonFiniteScores
 from codim.geometry.norms import NormLike
-from codim.geometry.threat import Threat
 from codim.jobs.trial import Trial
 
 
@@ -20,7 +19,7 @@ def robust_accuracy(
     at any distance, and `n_failed` those on which 1-NN's solver gave up.
     """
     model = trial.classifiers[classifier]
-    threat = Threat.around(trial.x, norm, trial.dataset.bounds, trial.dataset.fixed)
+    threat = trial.dataset.threat(norm, trial.x)
     try:
         method: Method = "solver" if kind == "exact" else "attacks"
         found, _ = bracket(model, trial.x, trial.y, threat, method, budgets=budgets, seed=trial.seed)

@@ -27,7 +27,6 @@ from codim.errors import UserError
 from codim.geometry.dimension import intrinsic_dimension
 from codim.geometry.norms import NormLike
 from codim.geometry.separation import class_distances, class_separation, conflicting_duplicates
-from codim.geometry.threat import Threat
 from codim.jobs.attacking import gradient_sweep
 from codim.jobs.evaluation import accuracy_under_attack
 from codim.jobs.trial import Trial, nearest_neighbor
@@ -115,7 +114,7 @@ def mistakes(found: Radius, name_of: Callable[[NDArray], Any]) -> dict[str, NDAr
 def baseline(trial: Trial, *, norm: NormLike) -> Measurement:
     model, data = trial.classifiers["nearest_neighbor"], trial.dataset
     model.has_rounded_rows = True
-    found, _ = bracket(model, trial.x, trial.y, Threat.around(trial.x, norm, data.bounds, data.fixed), "solver")
+    found, _ = bracket(model, trial.x, trial.y, data.threat(norm, trial.x), "solver")
     return measurement(trial, found, model.predict(trial.x) == trial.y, method="solver")
 
 
@@ -142,7 +141,7 @@ def radii(
     """
     data, x, more = trial.dataset, trial.x, {}
     others = data.x_train[:: 1 + len(data.x_train) // _PROBED_ROWS]
-    threat = Threat.around(x, norm, data.bounds, data.fixed)
+    threat = data.threat(norm, x)
     budgets = budgets and [*budgets, trial.facts.get("trained_at", 0)]
     with flushed_denormals():
         found, attacks = bracket(classifier, x, y, threat, "both", effort, budgets=budgets, gates=gates, others=others)
